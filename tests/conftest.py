@@ -1,0 +1,29 @@
+"""Fixtures for every suite."""
+
+import os
+
+import pytest
+
+from tests.harness.plugin import SERVER
+from tests.harness.suites import ROOT
+
+
+@pytest.fixture(scope="session")
+def server(pytestconfig):
+    """The run's database server, from `tests.servers`."""
+    return pytestconfig.stash[SERVER]
+
+
+@pytest.fixture(scope="session")
+def django_db_keepdb():
+    # The databases go with their server, and PgBouncer's pool would block a DROP DATABASE.
+    return True
+
+
+@pytest.fixture(scope="session")
+def subprocess_env(django_db_setup):
+    """The environment in which `python -m django` or Celery has this run's settings and data.
+
+    A subprocess sees only committed rows, so mark the test `django_db(transaction=True)`.
+    """
+    return os.environ | {"PYTHONPATH": str(ROOT)}

@@ -1,0 +1,98 @@
+"""The pytest plugin that picks the suite's settings and starts its server before Django loads."""
+
+import os
+import signal
+import warnings
+from contextlib import ExitStack
+
+import pytest
+from _pytest.config import parse_warning_filter
+
+from tests.harness.aliases import ALIASES, database_name, publish
+from tests.harness.suites import ROOT, Suite, read_suite, suite_of
+from tests.servers.databases import KINDS
+from tests.servers.process import ServerError
+
+SERVER = pytest.StashKey()
+SUITE = pytest.StashKey[Suite]()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--database",
+        choices=list(KINDS),
+        default=os.environ.get("TEST_DATABASE"),
+        help="The server to start (default: $TEST_DATABASE, or the first in the suite.toml).",
+    )
+
+
+def _chosen_suite(config):
+    # Values of options that are not registered yet are among these, and belong to no suite.
+    arguments = config.known_args_namespace.file_or_dir or ["."]
+    paths = [config.invocation_params.dir / each.partition("::")[0] for each in arguments]
+    found = [suite_of(path.resolve()) for path in paths if path.exists()]
+    suites = {suite.name: suite for suite in found if suite}
+    if len(suites) > 1:
+        raise pytest.UsageError(f"Run {' and '.join(suites)} apart: each has its own settings.")
+    return next(iter(suites.values()), None) or read_suite(ROOT / "tests/core/suite.toml")
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_load_initial_conftests(early_config):
+    options = early_config.known_args_namespace
+    if options.help or options.version:
+        return (yield)
+    if options.ds:
+        raise pytest.UsageError("Name the settings in the suite's suite.toml, not with --ds.")
+    suite = early_config.stash[SUITE] = _chosen_suite(early_config)
+    kind = options.database or suite.databases[0]
+    if kind not in KINDS:
+        raise pytest.UsageError(f"Unknown database {kind!r}. Choose from {', '.join(KINDS)}.")
+
+    # Servers run in sessions of their own, so a plain exit on SIGTERM would leave them behind.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stack = ExitStack()
+    early_config.add_cleanup(stack.close)
+    try:
+        server = early_config.stash[SERVER] = stack.enter_context(KINDS[kind]())
+    except ServerError as error:
+        raise pytest.UsageError(str(error)) from None
+    for alias in ALIASES:
+        server.create_database(database_name(alias))
+    publish(server)
+    os.environ["TEST_SETTINGS"] = suite.settings
+    os.environ["DJANGO_SETTINGS_MODULE"] = "tests.harness.settings"
+
+    for line in suite.filterwarnings:
+        early_config.addinivalue_line("filterwarnings", line)
+        # pytest has already applied its filters for this hook, in which Django imports the apps.
+        warnings.filterwarnings(*parse_warning_filter(line, escape=False))
+    return (yield)
+
+
+def pytest_report_header(config):
+    return f"suite: {config.stash[SUITE].name}, database: {config.stash[SERVER].kind}"
+
+
+def pytest_ignore_collect(collection_path, config):
+    suite = suite_of(collection_path)
+    if suite and not config.stash[SUITE].folder.is_relative_to(suite.folder):
+        return True
+    return None
+
+
+def _runs_on(marker, server):
+    names = {server.kind, server.vendor}
+    wanted, excluded = set(marker.args), set(marker.kwargs.get("exclude", ()))
+    if unknown := (wanted | excluded) - set(KINDS):
+        raise pytest.UsageError(f"Unknown in a databases marker: {', '.join(sorted(unknown))}.")
+    return (not wanted or names & wanted) and not names & excluded
+
+
+def pytest_collection_modifyitems(config, items):
+    kept, deselected = [], []
+    for item in items:
+        runs = all(_runs_on(mark, config.stash[SERVER]) for mark in item.iter_markers("databases"))
+        (kept if runs else deselected).append(item)
+    config.hook.pytest_deselected(items=deselected)
+    items[:] = kept

@@ -1,0 +1,106 @@
+"""Run suites on their databases, one pytest process for each core, and add up the results."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from xml.etree import ElementTree
+
+from tests.harness.suites import ROOT, all_suites
+
+SLOWEST_FIRST = ["mysql", "mariadb", "mongodb", "pgbouncer", "postgresql"]
+
+
+def parse_arguments(suites):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"of {', '.join(s.name for s in suites)}")
+    parser.add_argument("--database", action="append", help="only this kind; may be repeated")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument(
+        "--tox",
+        metavar="ENVIRONMENT",
+        help="use this Python, for the suites that belong to that environment",
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - {suite.name for suite in suites}:
+        parser.error(f"no such suite: {', '.join(sorted(unknown))}")
+    return arguments
+
+
+def select_runs(suites, arguments):
+    runs = [
+        (suite, kind)
+        for suite in suites
+        if not arguments.suites or suite.name in arguments.suites
+        if not arguments.tox or (suite.tox and suite.environment == arguments.tox)
+        for kind in suite.databases
+        if not arguments.database or kind in arguments.database
+    ]
+    order = {kind: position for position, kind in enumerate(SLOWEST_FIRST)}
+    return sorted(runs, key=lambda run: order.get(run[1], len(order)))
+
+
+def python_of(environment):
+    if environment == "dev":
+        return sys.executable
+    subprocess.run(["make", "--silent", f".venv-{environment}/.ready"], cwd=ROOT, check=True)
+    return ROOT / f".venv-{environment}/bin/python"
+
+
+def run_suite(python, suite, kind):
+    """Return (passed, failed, what to print). A skipped test counts as failed."""
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder) / "report.xml"
+        options = ["-q", f"--database={kind}", f"--junit-xml={report}"]
+        done = subprocess.run(
+            [python, "-m", "pytest", suite.folder, *options],
+            cwd=ROOT,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+        cases = list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
+    bad = {"failure", "error", "skipped"}
+    failed = sum(any(child.tag in bad for child in case) for case in cases)
+    passed = len(cases) - failed
+    if done.returncode and not failed:  # It crashed, had no tests, or its server did not start.
+        failed = 1
+    seconds = time.monotonic() - started
+    verdict = "FAILED" if failed else "ok"
+    line = f"{suite.name} on {kind}: {verdict} ({passed} of {passed + failed}, {seconds:.0f} s)"
+    return passed, failed, f"{done.stdout}\n{line}" if failed else line
+
+
+def main():
+    suites = all_suites()
+    arguments = parse_arguments(suites)
+    if not (runs := select_runs(suites, arguments)):
+        sys.exit("No suite runs on that database.")
+    pythons = {
+        environment: sys.executable if arguments.tox else python_of(environment)
+        for environment in {suite.environment for suite, _ in runs}
+    }
+    total_passed = total_failed = 0
+    pool = ThreadPoolExecutor(arguments.jobs)
+    try:
+        jobs = [pool.submit(run_suite, pythons[s.environment], s, kind) for s, kind in runs]
+        for job in as_completed(jobs):
+            passed, failed, output = job.result()
+            print(output, flush=True)
+            total_passed += passed
+            total_failed += failed
+    finally:
+        pool.shutdown(cancel_futures=True)
+    print(f"{total_passed} passed, {total_failed} failed")
+    return 1 if total_failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,35 @@
+"""Programs from Debian's packages, unpacked into a folder: no root, and no service is started."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.servers.cache import installed
+from tests.servers.process import run
+
+
+def debian_root(*packages):
+    """A folder laid out like `/`, with `packages` and the dependencies that this machine lacks."""
+
+    def install(root):
+        with tempfile.TemporaryDirectory() as name:
+            state = Path(name)
+            (state / "lists/partial").mkdir(parents=True)
+            (state / "archives/partial").mkdir(parents=True)
+            options = [f"Dir::State::Lists={state}/lists", f"Dir::Cache={state}"]
+            apt = ["apt-get", "--yes", "-oDebug::NoLocking=1", *(f"-o{each}" for each in options)]
+            fetch = ["install", "--download-only", "--reinstall", "--no-install-recommends"]
+            run([*apt, "update"])
+            run([*apt, *fetch, *packages])
+            for archive in state.glob("archives/*.deb"):
+                subprocess.run(["dpkg", "--extract", archive, root], check=True)
+
+    return installed(packages, install)
+
+
+def library_environment(root):
+    """The variables with which a program in `root` finds the libraries unpacked beside it."""
+    folders = [*root.glob("usr/lib/*-linux-gnu"), *root.glob("lib/*-linux-gnu")]
+    folders += root.glob("usr/lib/*-linux-gnu/pulseaudio")
+    return {"LD_LIBRARY_PATH": os.pathsep.join(map(str, folders))}

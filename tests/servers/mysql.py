@@ -1,0 +1,102 @@
+"""MySQL and MariaDB."""
+
+from contextlib import closing, contextmanager
+
+import MySQLdb
+
+from tests.servers.conda import conda_bin
+from tests.servers.debian import debian_root, library_environment
+from tests.servers.process import Server, server_folder
+
+FAST = {
+    "innodb-flush-log-at-trx-commit": 2,
+    "innodb-doublewrite": 0,
+    # A tablespace for each table makes the TRUNCATE between tests several times slower.
+    "innodb-file-per-table": 0,
+    "sync-binlog": 0,
+}
+
+
+class MySQL(Server):
+    vendor = "mysql"
+    user = "root"
+    not_ready = (MySQLdb.OperationalError,)
+
+    def __init__(self, kind, program, folder, settings, environment=None):
+        super().__init__(kind, program.parent, folder, environment)
+        self.program = program
+        self.settings = settings
+        self.data = folder / "data"
+
+    def command(self):
+        settings = {
+            "datadir": self.data,
+            "tmpdir": self.folder,
+            "socket": self.folder / "socket",
+            "bind-address": self.host,
+            "port": self.port,
+            "server-id": self.port,
+            "character-set-server": "utf8mb4",
+            **self.settings,
+        }
+        flags = [f"--{k}" if v is None else f"--{k}={v}" for k, v in settings.items()]
+        return [self.program, "--no-defaults", *flags]
+
+    def url(self, name):
+        return f"mysql://{self.user}@{self.address}/{name}"
+
+    def database(self, name):
+        return {
+            "ENGINE": "django.db.backends.mysql",
+            "NAME": name,
+            "USER": self.user,
+            "HOST": self.host,
+            "PORT": self.port,
+        }
+
+    def connect(self, name="mysql"):
+        """A mysqlclient connection of root, in autocommit."""
+        return MySQLdb.connect(
+            host=self.host, port=self.port, user=self.user, database=name, autocommit=True
+        )
+
+    def create_database(self, name):
+        with closing(self.connect()) as connection:
+            connection.query(f"CREATE DATABASE `{name}`")
+
+    def ping(self):
+        self.connect().close()
+
+
+@contextmanager
+def mysql(*, durable=False, settings=None):
+    """MySQL 8.4. `settings` are mysqld's options, with None for one that takes no value."""
+    program = conda_bin("mysql-server=8.4", "mysql-client=8.4") / "mysqld"
+    settings = {"mysqlx": "OFF"} | ({} if durable else FAST) | (settings or {})
+    with server_folder("mysql") as folder:
+        server = MySQL("mysql", program, folder, settings)
+        server.run("mysqld", "--no-defaults", "--initialize-insecure", f"--datadir={server.data}")
+        with server:
+            yield server
+
+
+@contextmanager
+def mariadb(*, durable=False, settings=None):
+    """Debian's MariaDB, with the same options as `mysql`."""
+    root = debian_root("mariadb-server-core", "mariadb-server", "mariadb-client-core")
+    base = root / "usr"
+    settings = {"basedir": base} | ({} if durable else FAST) | (settings or {})
+    with server_folder("mariadb") as folder:
+        program = base / "sbin/mariadbd"
+        server = MySQL("mariadb", program, folder, settings, library_environment(root))
+        server.run(
+            base / "bin/mariadb-install-db",
+            "--no-defaults",
+            f"--basedir={base}",
+            f"--datadir={server.data}",
+            f"--tmpdir={folder}",
+            "--auth-root-authentication-method=normal",
+            "--skip-test-db",
+        )
+        with server:
+            yield server
