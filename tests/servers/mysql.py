@@ -1,13 +1,14 @@
 """MySQL and MariaDB."""
 
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
-import MySQLdb
+import pymysql
 
 from tests.servers.conda import conda_bin
 from tests.servers.debian import debian_root, library_environment
 from tests.servers.process import Server, server_folder
 
+ENGINES = {"mysql": "django.db.backends.mysql", "mariadb": "tests.servers.pymysql_engine"}
 FAST = {
     "innodb-flush-log-at-trx-commit": 2,
     "innodb-doublewrite": 0,
@@ -20,7 +21,7 @@ FAST = {
 class MySQL(Server):
     vendor = "mysql"
     user = "root"
-    not_ready = (MySQLdb.OperationalError,)
+    not_ready = (pymysql.OperationalError,)
 
     def __init__(self, kind, program, folder, settings, environment=None):
         super().__init__(kind, program.parent, folder, environment)
@@ -47,7 +48,7 @@ class MySQL(Server):
 
     def database(self, name):
         return {
-            "ENGINE": "django.db.backends.mysql",
+            "ENGINE": ENGINES[self.kind],
             "NAME": name,
             "USER": self.user,
             "HOST": self.host,
@@ -55,13 +56,13 @@ class MySQL(Server):
         }
 
     def connect(self, name="mysql"):
-        """A mysqlclient connection of root, in autocommit."""
-        return MySQLdb.connect(
+        """A PyMySQL connection of root, in autocommit."""
+        return pymysql.connect(
             host=self.host, port=self.port, user=self.user, database=name, autocommit=True
         )
 
     def create_database(self, name):
-        with closing(self.connect()) as connection:
+        with self.connect() as connection:
             connection.query(f"CREATE DATABASE `{name}`")
 
     def ping(self):

@@ -77,6 +77,7 @@ class Server:
         self.port = free_port()
         self.log = folder / "server.log"
         self._executor = None
+        self._last_refusal = None
 
     def command(self):
         raise NotImplementedError
@@ -114,14 +115,16 @@ class Server:
         except ServerError as error:
             self.kill()
             log = self.log.read_text(errors="replace")[-4000:]
-            raise ServerError(f"{self.kind} did not start. {error}\n{log}") from None
+            message = f"{self.kind} did not start. {error} Last reply: {self._last_refusal}\n{log}"
+            raise ServerError(message) from None
 
     def _answers(self):
         if not self._executor.running():
             raise ServerError("It exited.")
         try:
             self.ping()
-        except self.not_ready:
+        except self.not_ready as error:
+            self._last_refusal = error
             return False
         return True
 
