@@ -2,11 +2,13 @@
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -23,7 +25,7 @@ def parse_arguments(suites):
     parser.add_argument(
         "--tox",
         metavar="ENVIRONMENT",
-        help="use this Python, for the suites that belong to that environment",
+        help="run that environment's suites on the package installed in this Python",
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - {suite.name for suite in suites}:
@@ -37,7 +39,8 @@ def select_runs(suites, arguments):
         for suite in suites
         if not arguments.suites or suite.name in arguments.suites
         if not arguments.tox or (suite.tox and suite.environment == arguments.tox)
-        for kind in suite.databases
+        # A suite that is named runs on any database that is named, listed or not.
+        for kind in (arguments.suites and arguments.database) or suite.databases
         if not arguments.database or kind in arguments.database
     ]
     order = {kind: position for position, kind in enumerate(SLOWEST_FIRST)}
@@ -51,15 +54,29 @@ def python_of(environment):
     return ROOT / f".venv-{environment}/bin/python"
 
 
-def run_suite(python, suite, kind):
+@contextmanager
+def checkout_without_package():
+    """A copy of the checkout in which only an installed django_retention can be imported."""
+
+    def ignore(folder, names):
+        left_out = {"__pycache__", "node_modules"}
+        if Path(folder) == ROOT:
+            left_out |= {"django_retention", *(name for name in names if name.startswith("."))}
+        return left_out
+
+    with tempfile.TemporaryDirectory() as folder:
+        yield shutil.copytree(ROOT, Path(folder) / "checkout", ignore=ignore)
+
+
+def run_suite(python, root, suite, kind):
     """Return (passed, failed, what to print). A skipped test counts as failed."""
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.xml"
         options = ["-q", f"--database={kind}", f"--junit-xml={report}"]
         done = subprocess.run(
-            [python, "-m", "pytest", suite.folder, *options],
-            cwd=ROOT,
+            [python, "-m", "pytest", f"tests/{suite.name}", *options],
+            cwd=root,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -88,16 +105,16 @@ def main():
         for environment in {suite.environment for suite, _ in runs}
     }
     total_passed = total_failed = 0
-    pool = ThreadPoolExecutor(arguments.jobs)
-    try:
-        jobs = [pool.submit(run_suite, pythons[s.environment], s, kind) for s, kind in runs]
+    with ExitStack() as stack:
+        root = stack.enter_context(checkout_without_package()) if arguments.tox else ROOT
+        pool = ThreadPoolExecutor(arguments.jobs)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        jobs = [pool.submit(run_suite, pythons[s.environment], root, s, kind) for s, kind in runs]
         for job in as_completed(jobs):
             passed, failed, output = job.result()
             print(output, flush=True)
             total_passed += passed
             total_failed += failed
-    finally:
-        pool.shutdown(cancel_futures=True)
     print(f"{total_passed} passed, {total_failed} failed")
     return 1 if total_failed else 0
 

@@ -29,10 +29,18 @@ class ServerError(RuntimeError):
     pass
 
 
+_given_ports = set()
+
+
 def free_port():
-    with socket.socket() as listener:
-        listener.bind((HOST, 0))
-        return listener.getsockname()[1]
+    """A port that is free now, and was not promised to a server that has yet to bind it."""
+    while True:
+        with socket.socket() as listener:
+            listener.bind((HOST, 0))
+            port = listener.getsockname()[1]
+        if port not in _given_ports:
+            _given_ports.add(port)
+            return port
 
 
 @contextmanager
