@@ -1,0 +1,82 @@
+"""`prune()`, and the one way in that the command, the task and the admin share with it."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from threading import Event
+from typing import Any, TypedDict, Unpack
+
+from asgiref.sync import sync_to_async
+from django.db import connections
+from django.utils.translation import gettext as _
+
+from django_retention.config.faults import Code, Faults, Refusal
+from django_retention.config.settings import read_options, read_policies
+from django_retention.config.types import Duration, Retention
+from django_retention.engine.announcer import Announcer
+from django_retention.engine.cancel import Cancel
+from django_retention.engine.run import Run, Watcher
+from django_retention.engine.runner import index_tables, prune_tables
+from django_retention.results import PruneResult
+
+
+class PruneArguments(TypedDict, total=False):
+    max_rows: int | None
+    max_batches: int | None
+    max_duration: Duration | None
+    pause_ms: int | None
+    cancel: Event | None
+    retention: Retention | None
+    dry_run: bool
+
+
+def prune(only: Sequence[str] | None = None, **arguments: Unpack[PruneArguments]) -> list[PruneResult]:
+    """Delete expired rows in batches, and return a result for each table. See docs/api.md."""
+    run = execute({"only": only, **arguments})
+    run.raise_if_failed()
+    return run.results()
+
+
+async def aprune(
+    only: Sequence[str] | None = None, **arguments: Unpack[PruneArguments]
+) -> list[PruneResult]:
+    """`prune()` on a thread of its own. Cancelling the task stops it after the current batch."""
+    cancel = arguments["cancel"] = Cancel(arguments.get("cancel"))
+    # Only Django's shared thread can see the caller's transaction, to join a test's or refuse.
+    shared = await sync_to_async(_in_transaction)()
+
+    def call() -> list[PruneResult]:
+        try:
+            return prune(only, **arguments)
+        finally:
+            if not shared:
+                connections.close_all()
+
+    running = asyncio.ensure_future(sync_to_async(call, thread_sensitive=shared)())
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        cancel.set()
+        await asyncio.gather(running, return_exceptions=True)
+        raise
+
+
+def execute(
+    arguments: Mapping[str, Any], watchers: Sequence[Watcher] = (), *, indexes_only: bool = False
+) -> Run:
+    """Make a call with `prune()`'s arguments. A table's failure is in the run, not raised."""
+    bounds = dict(arguments)
+    only, retention, cancel = (bounds.pop(name, None) for name in ("only", "retention", "cancel"))
+    faults = Faults()
+    policies = read_policies(faults, retention, only)
+    options = read_options(faults, bounds)
+    if cancel is not None and not hasattr(cancel, "is_set"):
+        faults.add("cancel", Refusal(Code.VALUE, _("Not an event."), _("Pass a threading.Event.")))
+    if not (options.dry_run or indexes_only):
+        watchers = [Announcer(), *watchers]
+    run = Run(options=options, cancel=Cancel(cancel), watchers=watchers)
+    (index_tables if indexes_only else prune_tables)(run, policies, faults)
+    return run
+
+
+def _in_transaction() -> bool:
+    return any(each.in_atomic_block for each in connections.all(initialized_only=True))

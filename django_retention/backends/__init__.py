@@ -1,0 +1,28 @@
+"""One package for each database: it finds and deletes the next batch, and builds the index."""
+
+from django.db import connections
+from django.utils.module_loading import import_string
+from django.utils.translation import gettext as _
+
+from django_retention.backends.base import Backend
+from django_retention.config.faults import Code, Refusal
+
+BACKENDS = {
+    "sqlite": "django_retention.backends.sqlite.SQLite",
+    "postgresql": "django_retention.backends.postgresql.PostgreSQL",
+    "mysql": "django_retention.backends.mysql.MySQL",
+}
+
+
+def backend_for(alias: str) -> Backend:
+    """The backend on this thread's connection. It runs no query."""
+    connection = connections[alias]
+    if connection.vendor not in BACKENDS:
+        raise Refusal(
+            Code.DATABASE,
+            _("The database `%(alias)s` is %(vendor)s, which is not supported.")
+            % {"alias": alias, "vendor": connection.vendor},
+            _("Keep the table on one of: %s.") % ", ".join(BACKENDS),
+        )
+    backend: Backend = import_string(BACKENDS[connection.vendor])(connection)
+    return backend

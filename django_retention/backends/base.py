@@ -1,0 +1,142 @@
+"""What the engine asks of a database: do one bounded step, and say how far it got."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, auto
+from threading import Event
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from django_retention.backends.rehearsal import Rehearsal
+from django_retention.config.faults import Code, Refusal
+from django_retention.plan.graph import Edge, ForeignKey, Table
+from django_retention.plan.plans import Guard, Plan
+
+
+class Outlook(Enum):
+    READY = auto()  # a batch is waiting
+    SEARCHING = auto()  # none found so far; look again
+    FINISHED = auto()
+    LOCKED = auto()  # all that is left is locked by someone else
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    parents: int = 0  # what the bounds count
+    deleted: Counter[Table] = field(default_factory=Counter)
+    changed: Counter[Edge] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    rows: int
+    exact: bool
+
+
+class Busy(Exception):  # noqa: N818
+    """Someone else is in the way. Nothing was changed, and the step can be tried again."""
+
+
+class FailedAfterCommit(Exception):  # noqa: N818
+    """The batch is gone for good, but what had to follow it failed."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+
+
+class Pruner(ABC):
+    """Prunes one table, in one call, on one thread."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.cutoff: datetime = plan.expiry.cutoff
+        self.notices: list[str] = []
+        self.full_batches = False  # set when batches are counted, so a short one is a loss
+
+    @property
+    @abstractmethod
+    def path(self) -> str:
+        """A sentence on how the rows will go, and why."""
+
+    @property
+    @abstractmethod
+    def skipped(self) -> Counter[str]:
+        """Expired rows seen to stay, by what keeps them."""
+
+    @abstractmethod
+    def verify(self) -> None:
+        """Refuse a table that cannot be pruned safely. Writes nothing."""
+
+    @abstractmethod
+    def ensure_indexes(self, cancel: Event) -> bool:
+        """Build what is missing, and say whether all is in place. A failure is a notice."""
+
+    @abstractmethod
+    def estimate(self) -> Estimate:
+        """Expired rows, in a time that does not grow with the table."""
+
+    @abstractmethod
+    def session(self) -> AbstractContextManager[None]:
+        """Surrounds steps. On leaving it, commits are durable and settings are as they were."""
+
+    @abstractmethod
+    def look(self, limit: int) -> Outlook:
+        """Search for the next batch. Writes nothing."""
+
+    @abstractmethod
+    def delete(self, limit: int, allowance: int | None) -> Batch:
+        """Delete up to `limit` parents; a step that cannot be divided may take `allowance`.
+
+        The batch may be empty, when what `look` found could not go after all.
+        """
+
+    @abstractmethod
+    def hold(self, guards: Sequence[Guard]) -> None:
+        """Replace the guards that are in force beside the plan's own."""
+
+    @abstractmethod
+    def rewind(self) -> None:
+        """Start over, since rows that were skipped may be free now."""
+
+
+class Backend(ABC):
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+
+    @property
+    def in_test_case(self) -> bool:
+        return bool(self.connection.atomic_blocks) and all(
+            block._from_testcase for block in self.connection.atomic_blocks
+        )
+
+    def check_can_commit(self) -> None:
+        if not self.in_test_case and not self.connection.get_autocommit():
+            raise Refusal(
+                Code.TRANSACTION,
+                _("`%s` is inside a transaction, where batches cannot commit one by one.")
+                % self.connection.alias,
+                _("Prune outside atomic(), or from transaction.on_commit()."),
+            )
+
+    def recover(self) -> None:
+        """Drop a broken connection, so that the next table gets a new one."""
+        connection = self.connection
+        if connection.connection and not connection.in_atomic_block and not connection.is_usable():
+            connection.close()
+
+    @abstractmethod
+    def now(self) -> datetime | None:
+        """The server's clock, if it has its own."""
+
+    @abstractmethod
+    def foreign_keys(self, table: Table) -> Sequence[ForeignKey]:
+        """The constraints that point at `table`."""
+
+    @abstractmethod
+    def pruner(self, plan: Plan, rehearsal: Rehearsal | None) -> Pruner:
+        """With a rehearsal, a pruner that counts and writes nothing."""

@@ -1,0 +1,3 @@
+from django_retention.backends.mysql.backend import MySQL
+
+__all__ = ["MySQL"]

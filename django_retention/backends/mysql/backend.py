@@ -1,0 +1,140 @@
+"""MySQL and MariaDB, on InnoDB."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from functools import cached_property
+from threading import Event
+from typing import Any
+
+from django.db import DatabaseError, transaction
+from django.utils.translation import gettext as _
+
+from django_retention.backends.base import Busy
+from django_retention.backends.mysql import catalogue
+from django_retention.backends.rows.store import Referenced
+from django_retention.backends.sql.backend import SqlBackend
+from django_retention.backends.sql.dialect import Sql
+from django_retention.backends.sql.indexes import run_watched
+from django_retention.config.faults import Code, Refusal
+from django_retention.plan.graph import ForeignKey, Table
+
+SETBACKS: dict[object, type[Exception]] = {
+    1205: Busy,  # ER_LOCK_WAIT_TIMEOUT, and MariaDB's NOWAIT
+    1213: Busy,  # ER_LOCK_DEADLOCK
+    3572: Busy,  # ER_LOCK_NOWAIT
+    1217: Referenced,  # ER_ROW_IS_REFERENCED
+    1451: Referenced,  # ER_ROW_IS_REFERENCED_2
+}
+SET_TIMEOUTS = "SET SESSION innodb_lock_wait_timeout = %s, SESSION lock_wait_timeout = %s"
+SHORTEST_WAIT = [1, 1]  # seconds; MySQL has nothing finer
+
+
+class MySQL(SqlBackend):
+    # Longer IN lists outgrow range_optimizer_max_mem_size, and then scan the table.
+    most_params = 10_000
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection)
+        self._indexes: dict[Table, list[catalogue.Index]] = {}
+
+    def now(self) -> datetime:
+        moment: datetime = self.query(Sql("SELECT UTC_TIMESTAMP(6)"))[0][0]
+        return moment.replace(tzinfo=UTC)
+
+    @cached_property
+    def _schema(self) -> str:
+        return str(self.query(Sql("SELECT DATABASE()"))[0][0])
+
+    def key(self, table: Table) -> tuple[str, ...]:
+        if not self.connection.features.has_select_for_update_skip_locked:
+            message = _("This server cannot skip locked rows.")
+            raise Refusal(Code.DATABASE, message, _("Use MariaDB 10.6 or later."))
+        catalogue.check_table(self, table, self._schema)
+        for index in self._indexes_of(table):
+            if index.identifies_rows:
+                return index.columns
+        if table.model is None:
+            message = _("%s has no primary key.") % table.name
+            raise Refusal(Code.TABLE, message, _("Give the table a primary key."))
+        return tuple(str(field.column) for field in table.model._meta.pk_fields)
+
+    def foreign_keys(self, table: Table) -> Sequence[ForeignKey]:
+        return catalogue.foreign_keys_to(self, table, self._schema)
+
+    def source(self, table: Table, columns: Sequence[str]) -> str:
+        # InnoDB locks what it scans, so a table scan would wait on rows that are none of ours.
+        index = self._index_on(table, columns) if table in self._indexes else None
+        hint = f" FORCE INDEX ({self.quote(catalogue.quoted(index.name))})" if index else ""
+        return self.quote(table.name) + hint
+
+    def delete_from(self, table: Table, columns: Sequence[str]) -> str:
+        return f"DELETE {self.quote(table.name)} FROM {self.source(table, columns)}"
+
+    def setback(self, error: DatabaseError) -> type[Exception] | None:
+        return SETBACKS.get(error.args[0]) if error.args else None
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        saved = self.query(Sql("SELECT @@innodb_lock_wait_timeout, @@lock_wait_timeout"))[0]
+        self.execute(Sql(SET_TIMEOUTS, SHORTEST_WAIT))
+        try:
+            yield
+        finally:
+            if self.connection.connection and self.connection.is_usable():
+                self.execute(Sql(SET_TIMEOUTS, saved))
+
+    @contextmanager
+    def transaction(self, *, durable: bool) -> Iterator[None]:  # noqa: ARG002
+        nested = self.connection.in_atomic_block
+        with self.translating_errors(), transaction.atomic(self.connection.alias):
+            if not nested:
+                # For this transaction alone. It takes no gap locks, which would stall inserts.
+                self.execute(Sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED"))
+            yield
+
+    def has_index(self, table: Table, columns: Sequence[str]) -> bool:
+        return self._index_on(table, columns) is not None
+
+    def index_statements(self, table: Table, columns: Sequence[str]) -> list[str]:
+        name = catalogue.quoted(self.index_name(table.name, columns))
+        return [
+            f"ALTER TABLE {self.connection.ops.quote_name(table.name)} "
+            f"ADD INDEX {name} {self.index_columns(columns)}, ALGORITHM=INPLACE, LOCK=NONE"
+        ]
+
+    def build_index(self, statement: str, cancel: Event) -> None:
+        with closing(self.connection.copy()) as builder:
+            with builder.cursor() as cursor:
+                # Queries queue behind a waiting ALTER, so it must not wait long.
+                cursor.execute(SET_TIMEOUTS, SHORTEST_WAIT)
+                cursor.execute("SELECT CONNECTION_ID()")
+                kill = Sql("KILL QUERY %s", cursor.fetchone())
+            run_watched(
+                builder,
+                statement,
+                objection=lambda: _("cancelled") if cancel.is_set() else None,
+                interrupt=lambda: self.execute(kill),
+            )
+        known, self._indexes = self._indexes, {}
+        for table in known:
+            self._indexes_of(table)
+
+    def guess_rows(self, table: Table, source: Sql) -> int:  # noqa: ARG002
+        with self.translating_errors(), self.cursor() as cursor:
+            cursor.execute(f"EXPLAIN SELECT 1 FROM {source.text}", source.params)  # noqa: S608
+            names = [column[0] for column in cursor.description]
+            step = dict(zip(names, cursor.fetchone(), strict=True))
+        return int(int(step["rows"] or 0) * float(step.get("filtered") or 100) / 100)
+
+    def _indexes_of(self, table: Table) -> list[catalogue.Index]:
+        if table not in self._indexes:
+            self._indexes[table] = catalogue.indexes_of(self, table)
+        return self._indexes[table]
+
+    def _index_on(self, table: Table, columns: Sequence[str]) -> catalogue.Index | None:
+        wanted = [name.lower() for name in columns]
+        for index in self._indexes_of(table):
+            if [name.lower() for name in index.columns[: len(wanted)]] == wanted:
+                return index
+        return None

@@ -1,0 +1,150 @@
+"""PostgreSQL. Every setting is local to one transaction, so any pooler will do."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import cached_property
+from threading import Event
+from typing import Any
+
+from django.db import DatabaseError, transaction
+from django.db.backends.postgresql.psycopg_any import is_psycopg3
+from django.utils.translation import gettext as _
+
+from django_retention.backends.base import Busy
+from django_retention.backends.postgresql import catalogue, indexes
+from django_retention.backends.rows.store import Referenced, Row
+from django_retention.backends.sql.backend import SqlBackend
+from django_retention.backends.sql.dialect import Sql
+from django_retention.config.faults import Code, Refusal
+from django_retention.plan.graph import ForeignKey, Table
+
+# Well under deadlock_timeout, so that in a deadlock we give way and the application does not.
+SETTINGS = "SET LOCAL lock_timeout = '100ms'; SET LOCAL jit = off; "
+# Stale statistics must not make each batch sort all that is left.
+INDEX_ORDER = "SET LOCAL enable_sort = off; "
+SETBACKS: dict[str, type[Exception]] = {
+    "55P03": Busy,  # lock_not_available
+    "40P01": Busy,  # deadlock_detected
+    "40001": Busy,  # serialization_failure, also for a row that moved to another partition
+    "23503": Referenced,  # foreign_key_violation
+    "23001": Referenced,  # restrict_violation
+}
+MAY_COMMIT_LAZILY = """
+SELECT current_setting('synchronous_standby_names') = ''
+   AND has_function_privilege('lo_create(oid)', 'execute')
+   AND has_function_privilege('lo_unlink(oid)', 'execute')
+"""
+# A commit waits for the disk only if it wrote something. This writes, and leaves nothing.
+FLUSH = "SELECT lo_unlink(lo_create(0))"
+
+
+class PostgreSQL(SqlBackend):
+    most_params = 100_000  # they travel as arrays
+
+    def __init__(self, connection: Any) -> None:
+        if not is_psycopg3:
+            message = _("psycopg2 is not supported.")
+            raise Refusal(Code.DATABASE, message, _("Install psycopg 3, which Django prefers."))
+        super().__init__(connection)
+        self._shapes: dict[Table, catalogue.Shape] = {}
+        self._unflushed = False
+
+    def now(self) -> datetime:
+        seconds = self.query(Sql("SELECT extract(epoch FROM clock_timestamp())::float8"))[0][0]
+        return datetime.fromtimestamp(seconds, UTC)
+
+    def shape(self, table: Table) -> catalogue.Shape:
+        if table not in self._shapes:
+            self._shapes[table] = catalogue.shape_of(self, table)
+        return self._shapes[table]
+
+    def key(self, table: Table) -> tuple[str, ...]:
+        return self.shape(table).key
+
+    def foreign_keys(self, table: Table) -> Sequence[ForeignKey]:
+        return catalogue.foreign_keys_to(self, table)
+
+    def verbatim(self, column: str) -> str:
+        # Text is exact for every type, infinity and the repeated hour of autumn included.
+        return f"{column}::text"
+
+    def stored(self, value: Any) -> str:
+        return str(value)
+
+    def among(self, table: Table, columns: Sequence[str], values: Sequence[Row]) -> Sql:
+        names = [self.column(table, name) for name in columns]
+        arrays = [_array(parts) for parts in zip(*values, strict=True)]
+        if len(columns) == 1:
+            return Sql(f"{names[0]} = ANY(%s)", arrays)
+        types = self.shape(table).types
+        casts = ", ".join(f"%s::{types[name]}[]" for name in columns)
+        among = Sql(f"({', '.join(names)}) IN (SELECT * FROM unnest({casts}))", arrays)  # noqa: S608
+        return Sql(f"{names[1]} = ANY(%s)", arrays[1:]) & among if "ctid" in columns else among
+
+    def recheck(self, table: Table, condition: Sql) -> Sql:
+        # Left as it is, the age rules out the young partitions.
+        return condition if self.shape(table).has_children else super().recheck(table, condition)
+
+    def query(self, statement: Sql, *, in_index_order: bool = False) -> list[Row]:
+        # Statements that are sent together share a transaction, and cost one round trip.
+        settings = SETTINGS + INDEX_ORDER * in_index_order
+        text = statement.text if self.connection.in_atomic_block else settings + statement.text
+        with self.translating_errors(), self.cursor() as cursor:
+            cursor.execute(text, statement.params)
+            while cursor.nextset():
+                pass
+            return list(cursor.fetchall())
+
+    def cursor(self) -> Any:
+        from psycopg import ClientCursor  # noqa: PLC0415
+
+        self.connection.ensure_connection()
+        with self.connection.wrap_database_errors:
+            return self.connection.make_cursor(ClientCursor(self.connection.connection))
+
+    def setback(self, error: DatabaseError) -> type[Exception] | None:
+        return SETBACKS.get(getattr(error.__cause__, "sqlstate", ""))
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self._unflushed and self.connection.connection and self.connection.is_usable():
+                self._unflushed = False
+                self.query(Sql(FLUSH))
+
+    @contextmanager
+    def transaction(self, *, durable: bool) -> Iterator[None]:
+        nested = self.connection.in_atomic_block
+        lazy = not durable and not nested and self._may_commit_lazily
+        with self.translating_errors(), transaction.atomic(self.connection.alias):
+            if not nested:
+                settings = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; " + SETTINGS
+                self.execute(Sql(settings + "SET LOCAL synchronous_commit = off" * lazy))
+                self._unflushed |= lazy
+            yield
+
+    @cached_property
+    def _may_commit_lazily(self) -> bool:
+        return bool(self.query(Sql(MAY_COMMIT_LAZILY))[0][0])
+
+    def has_index(self, table: Table, columns: Sequence[str]) -> bool:
+        return not catalogue.unindexed(self, table, columns)
+
+    def index_statements(self, table: Table, columns: Sequence[str]) -> list[str]:
+        return indexes.index_statements(self, table, columns)
+
+    def build_index(self, statement: str, cancel: Event) -> None:
+        indexes.build_index(self, statement, cancel)
+
+    def guess_rows(self, table: Table, source: Sql) -> int:  # noqa: ARG002
+        explain = Sql(f"EXPLAIN (FORMAT JSON) SELECT 1 FROM {source.text}", source.params)  # noqa: S608
+        return int(self.query(explain)[0][0][0]["Plan"]["Plan Rows"])
+
+
+def _array(values: Sequence[str]) -> str:
+    """An untyped array literal, which takes the type of the column it is compared with."""
+    joined = "\0".join(values).replace("\\", "\\\\").replace('"', '\\"')
+    return '{"' + joined.replace("\0", '","') + '"}'

@@ -1,0 +1,128 @@
+"""What PostgreSQL's catalogue says about a table."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from django_retention.backends.sql.dialect import Dialect, Sql
+from django_retention.plan.graph import Expression, ForeignKey, Table
+
+RULES = {"a": "NO ACTION", "r": "RESTRICT", "c": "CASCADE", "n": "SET NULL", "d": "SET DEFAULT"}
+PHYSICAL_KEY = {"tableoid": "oid", "ctid": "tid"}  # a ctid alone repeats across partitions
+
+# The table with its partitions, chunks and inheritance children: a DELETE reaches them all.
+FAMILY = """
+WITH RECURSIVE family(oid) AS (
+    SELECT to_regclass(%s)::oid
+    UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
+)"""
+
+SHAPE = """
+SELECT relkind::text, relhassubclass,
+    ARRAY(SELECT ARRAY[attname::text, format_type(atttypid, -1)] FROM pg_attribute
+          WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+    ARRAY(SELECT attname::text
+          FROM pg_index, unnest(indkey::int2[]) WITH ORDINALITY k(number, place), pg_attribute
+          WHERE indrelid = c.oid AND indisprimary AND place <= indnkeyatts
+            AND attrelid = c.oid AND attnum = number ORDER BY place)
+FROM pg_class c WHERE c.oid = to_regclass(%s)
+"""
+
+FOREIGN_KEYS = f"""{FAMILY}
+SELECT nspname::text, relname::text, pg_table_is_visible(conrelid), confdeltype::text,
+    ARRAY(SELECT attname::text FROM unnest(conkey) WITH ORDINALITY k(number, place), pg_attribute
+          WHERE attrelid = conrelid AND attnum = number ORDER BY place),
+    ARRAY(SELECT attname::text FROM unnest(confkey) WITH ORDINALITY k(number, place), pg_attribute
+          WHERE attrelid = confrelid AND attnum = number ORDER BY place)
+FROM pg_constraint k JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace
+WHERE contype = 'f' AND confrelid = ANY(ARRAY(SELECT oid FROM family)) AND NOT EXISTS (
+    SELECT FROM pg_constraint whole WHERE whole.oid = k.conparentid
+      AND whole.confrelid = ANY(ARRAY(SELECT oid FROM family)))
+"""  # noqa: S608
+
+INDEXES = f"""{FAMILY}
+SELECT nspname::text, c.relname::text, ARRAY(
+    SELECT json_build_array(
+        i.relname, indisvalid, pg_get_expr(indpred, indrelid),
+        ARRAY(SELECT pg_get_indexdef(indexrelid, n, true) FROM generate_series(1, indnkeyatts) n))
+    FROM pg_index JOIN pg_class i ON i.oid = indexrelid
+    WHERE indrelid = c.oid AND i.relam = 403)::json[]::text[]
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+WHERE c.oid = ANY(ARRAY(SELECT oid FROM family)) AND relkind = 'r' ORDER BY c.oid
+"""  # noqa: S608
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    key: tuple[str, ...]
+    types: dict[str, str]
+    has_children: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unindexed:
+    schema: str
+    name: str
+    invalid_indexes: frozenset[str]
+
+
+def quoted(*parts: str) -> str:
+    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+
+
+def regclass(dialect: Dialect, table: Table) -> list[str]:
+    return [dialect.connection.ops.quote_name(table.name)]
+
+
+def shape_of(dialect: Dialect, table: Table) -> Shape:
+    rows = dialect.query(Sql(SHAPE, regclass(dialect, table)))
+    if not rows:
+        raise dialect.missing_table(table)
+    kind, has_children, types, primary_key = rows[0]
+    if kind not in {"r", "p"}:
+        raise dialect.not_a_table(table)
+    # A primary key says nothing of the rows in inheritance children.
+    unique = primary_key and (kind == "p" or not has_children)
+    return Shape(
+        key=tuple(primary_key if unique else PHYSICAL_KEY),
+        types={**dict(types), **PHYSICAL_KEY},
+        has_children=has_children,
+    )
+
+
+def foreign_keys_to(dialect: Dialect, table: Table) -> list[ForeignKey]:
+    def constraint(schema: str, name: str, visible: bool, rule: str, *columns: list[str]) -> ForeignKey:  # noqa: FBT001
+        spellings = {quoted(schema, name), *([quoted(name)] if visible else [])}
+        return ForeignKey(
+            table=name if visible and '"' not in name else quoted(schema, name),
+            is_table=lambda other: dialect.connection.ops.quote_name(other) in spellings,
+            columns=tuple(columns[0]),
+            parent_columns=tuple(columns[1]),
+            rule=RULES[rule],
+        )
+
+    return [constraint(*row) for row in dialect.query(Sql(FOREIGN_KEYS, regclass(dialect, table)))]
+
+
+def unindexed(dialect: Dialect, table: Table, columns: Sequence[str]) -> list[Unindexed]:
+    """The tables that hold the rows and have no B-tree beginning with these columns."""
+    wanted = [_plain(name if isinstance(name, Expression) else quoted(name)) for name in columns]
+    harmless = {None, f"{wanted[-1]}ISNOTNULL"}
+    lacking = []
+    for schema, name, described in dialect.query(Sql(INDEXES, regclass(dialect, table))):
+        indexes = [json.loads(each) for each in described]
+        if not any(
+            valid
+            and (predicate and _plain(predicate)) in harmless
+            and [_plain(key) for key in keys[: len(wanted)]] == wanted
+            for _name, valid, predicate, keys in indexes
+        ):
+            invalid = frozenset(index for index, valid, *_rest in indexes if not valid)
+            lacking.append(Unindexed(schema=schema, name=name, invalid_indexes=invalid))
+    return lacking
+
+
+def _plain(sql: str) -> str:
+    """SQL without the quotes, brackets and casts that PostgreSQL adds when it prints it."""
+    return re.sub(r'[\s()"]|::text', "", sql)

@@ -1,0 +1,1 @@
+"""The `rows` strategy, written once for every database that provides a `Store`."""

@@ -1,0 +1,134 @@
+"""Follows a plan's graph down from some parents, and finds those that must stay."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from django_retention.backends.rehearsal import Rehearsal
+from django_retention.backends.rows.store import Key, Lock, Match, Row, Store
+from django_retention.backends.rows.units import TooMany, Units
+from django_retention.plan.graph import Action, Edge, Table
+from django_retention.plan.plans import Guard, Plan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collector:
+    plan: Plan
+    store: Store
+    guards: Sequence[Guard]
+    rehearsal: Rehearsal | None
+    most_descendants: int
+    # Locking from the top down keeps a row from joining or leaving a unit while it goes.
+    lock: Lock = Lock.NONE
+    reads_every_row: bool = False
+
+    def collect(self, keys: Sequence[Key]) -> Units:
+        """Parents that are locked by someone else are left out."""
+        graph = self.plan.graph
+        units = Units(graph, self.store)
+        lock = Lock.NONE if self.lock is Lock.NONE else Lock.OR_SKIP
+        rows = self.store.read(self.store.by_key(graph.root, keys), units.columns(graph.root), lock)
+        pending = deque([(graph.root, units.add(graph.root, self._remaining(graph.root, rows)))])
+        units.parents = [key for key in keys if key in units.rows[graph.root]]
+        while pending:
+            table, rows = pending.popleft()
+            for edge in graph.edges_from(table):
+                if edge.deletes and self._is_read(edge.child):
+                    found = self._read(units, edge, units.references(edge, rows), self.lock)
+                    if fresh := units.add(edge.child, found):
+                        pending.append((edge.child, fresh))
+        return units
+
+    def measure(self, units: Units) -> None:
+        """Count the rows that will be deleted or changed unread."""
+        for edge in self.plan.graph.edges:
+            if not edge.protects and not (edge.deletes and self._is_read(edge.child)):
+                match = units.references(edge)
+                if self._tracks(edge.child):
+                    units.unread[edge] = len(self._read(units, edge, match, Lock.NONE))
+                else:
+                    units.unread[edge] = self.store.count(match, self._room(units))
+                self._check_room(units, 0)
+
+    def protected(self, units: Units) -> dict[Key, str]:
+        """The parents that must stay, each with what keeps it."""
+        kept: dict[Key, str] = {}
+        for guard in self.guards:
+            keys = self.store.guarded(guard, list(units.rows[guard.table]))
+            kept |= dict.fromkeys(units.owners((guard.table, key) for key in keys), guard.label)
+        for edge in self.plan.graph.edges:
+            if edge.protects:
+                kept |= dict.fromkeys(self._protected_through(units, edge), edge.label)
+        return kept
+
+    def locked(self, units: Units) -> set[Key]:
+        """The parents whose units have a row that someone else has locked."""
+        stuck: set[Key] = set()
+        for edge in self.plan.graph.edges:
+            if not edge.protects:
+                match, key = units.references(edge), self.store.key(edge.child)
+                ours = set(self.store.read(match, [*key, *edge.columns], Lock.OR_SKIP))
+                theirs = set(self.store.read(match, [*key, *edge.columns])) - ours
+                if edge.deletes:
+                    # A lock that ended since `collect` passed over its row hid that row's children.
+                    theirs |= {row for row in ours if row[: len(key)] not in units.rows[edge.child]}
+                stuck |= self._owners_of(units, edge, theirs)
+        return stuck
+
+    def _protected_through(self, units: Units, edge: Edge) -> Iterator[Key]:
+        match = units.references(edge)
+        may_go_too = edge.action is Action.RESTRICT and edge.child in self.plan.graph.tables
+        if may_go_too:
+            self._read(units, edge, match, Lock.NONE)
+            for referrer, referred in units.links(edge):
+                yield from units.owners([referred]) - units.owners([referrer])
+        elif self._tracks(edge.child):
+            yield from self._owners_of(units, edge, self._read(units, edge, match, Lock.NONE))
+        else:
+            yield from self._owners_of(units, edge, self.store.present(match))
+
+    def _owners_of(self, units: Units, edge: Edge, rows: Iterable[Row]) -> set[Key]:
+        references = {row[-len(edge.columns) :] for row in rows}
+        return units.owners(node for each in references for node in units.referred_by(edge, each))
+
+    def _read(self, units: Units, edge: Edge, match: Match, lock: Lock) -> list[Row]:
+        columns = [*units.columns(edge.child), *edge.columns]
+        rows = self.store.read(match, columns, lock, self._room(units, edge))
+        self._check_room(units, len(rows), edge)
+        rows = self._remaining(edge.child, rows)
+        units.found[edge] += rows
+        return rows
+
+    def _is_read(self, table: Table) -> bool:
+        graph = self.plan.graph
+        return (
+            self.reads_every_row
+            or table == graph.root
+            or table in graph.protectors
+            or table in self.plan.receivers
+            or any(graph.edges_from(table))
+            or any(guard.table == table for guard in self.guards)
+            or self._tracks(table)
+        )
+
+    def _room(self, units: Units, edge: Edge | None = None) -> int | None:
+        """One more row than fits. A lone parent's unit goes whole, however large."""
+        if len(units.parents) <= 1:
+            return None
+        # An edge may lead back to rows that are already counted.
+        known = len(units.rows[edge.child]) if edge else 0
+        return max(self.most_descendants - units.descendants, 0) + known + 1
+
+    def _check_room(self, units: Units, rows: int, edge: Edge | None = None) -> None:
+        room = self._room(units, edge)
+        if room is not None and (rows >= room or units.descendants > self.most_descendants):
+            raise TooMany
+
+    def _tracks(self, table: Table) -> bool:
+        return self.rehearsal is not None and self.rehearsal.tracks(self.plan.alias, table)
+
+    def _remaining(self, table: Table, rows: list[Row]) -> list[Row]:
+        if self.rehearsal is None or not self._tracks(table):
+            return rows
+        alias, width = self.plan.alias, len(self.store.key(table))
+        return [row for row in rows if not self.rehearsal.is_gone(alias, table, row[:width])]

@@ -1,0 +1,244 @@
+"""Row batches: one statement where that is enough, and locked units where it is not."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from threading import Event
+from typing import Protocol
+
+from django.db import transaction
+from django.utils.translation import gettext as _
+
+from django_retention.backends.base import Batch, Busy, Estimate, FailedAfterCommit, Outlook, Pruner
+from django_retention.backends.rehearsal import Rehearsal
+from django_retention.backends.rows.candidates import Candidates
+from django_retention.backends.rows.collector import Collector
+from django_retention.backends.rows.receivers import MOST_LOADED
+from django_retention.backends.rows.removal import remove, tally
+from django_retention.backends.rows.store import Key, Lock, Referenced, Span, Store
+from django_retention.backends.rows.units import TooMany, Units
+from django_retention.config.policies import LARGEST_BATCH
+from django_retention.plan.plans import Guard, Plan
+
+MOST_DESCENDANTS = 50_000
+
+
+class Keeper(Protocol):
+    """Work that must go hand in hand with a batch. Every row of the units is read and locked."""
+
+    def resume(self) -> None:
+        """Finish what a crash left undone."""
+
+    def before_delete(self, units: Units) -> None:
+        """Inside the transaction, which may yet be undone."""
+
+    def after_commit(self) -> None: ...
+
+
+class _NotAsFound(Exception):  # noqa: N818
+    """One statement deleted more rows than allowed, or none."""
+
+
+class RowPruner(Pruner):
+    def __init__(self, plan: Plan, store: Store, rehearsal: Rehearsal | None) -> None:
+        super().__init__(plan)
+        self.store = store
+        self.keepers: list[Keeper] = []
+        self._rehearsal = rehearsal
+        self._tracked = rehearsal is not None and rehearsal.tracks(plan.alias, plan.graph.root)
+        self._candidates = Candidates(store, repeats=rehearsal is None or self._tracked)
+        self._guards = plan.guards
+        self._contended = False
+        self._most_parents = MOST_LOADED if plan.receivers else LARGEST_BATCH
+        self._parents_that_fit = self._most_parents
+
+    @property
+    def path(self) -> str:
+        if self.plan.receivers:
+            labels = ", ".join(table.label for table in self.plan.receivers)
+            return _("Units, loading %s for delete receivers.") % labels
+        if self.plan.graph.edges:
+            return _("Units, as set-based deletes: other tables refer to this one.")
+        if self._needs_units:
+            return _("Locked batches: each row is checked or kept before it goes.")
+        return _("Fast path: one statement for each batch, since nothing depends on these rows.")
+
+    @property
+    def skipped(self) -> Counter[str]:
+        return self._candidates.skipped
+
+    @property
+    def _needs_units(self) -> bool:
+        involved = self.plan.graph.edges or self.plan.receivers or self._guards or self.keepers
+        return bool(involved) or not self.store.self_contained
+
+    @property
+    def _direct(self) -> bool:
+        return not (self._needs_units or self._contended or self._tracked)
+
+    def verify(self) -> None:
+        self.notices += self.store.verify()
+
+    def ensure_indexes(self, cancel: Event) -> bool:
+        missing = self.store.ensure_indexes(cancel)
+        self.notices += missing
+        return not missing
+
+    def estimate(self) -> Estimate:
+        return self.store.estimate()
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        if self._rehearsal:
+            yield
+            return
+        for keeper in self.keepers:
+            keeper.resume()
+        with self.store.session():
+            yield
+
+    def hold(self, guards: Sequence[Guard]) -> None:
+        here = [guard for guard in guards if guard.table in self.plan.graph.tables]
+        if any(guard not in here for guard in self._guards[len(self.plan.guards) :]):
+            self.rewind()
+        self._guards = (*self.plan.guards, *here)
+
+    def rewind(self) -> None:
+        self._candidates.rewind()
+
+    def look(self, limit: int) -> Outlook:
+        # Under a filter a range can span very many rows that stay, all read inside the transaction.
+        dense = self._rehearsal is not None or not self.plan.expiry.filter
+        spans = self._direct and dense and not self.full_batches
+        limit = min(limit, self._parents_that_fit)
+        return self._candidates.look(limit, spans=spans, screen=self._screen)
+
+    def delete(self, limit: int, allowance: int | None) -> Batch:  # noqa: ARG002
+        limit = min(limit, self._parents_that_fit)
+        span = self._candidates.take_span(limit if self._direct else 0)
+        keys = [] if span else self._candidates.take_keys(limit)
+        if not span and not keys:
+            return Batch()
+        try:
+            batch = self._delete_directly(span or keys, limit) if self._direct else self._units(keys)
+        except (Busy, Referenced, TooMany, _NotAsFound) as setback:
+            self._recover(setback, span or keys)
+            if isinstance(setback, Busy):
+                raise
+            return Batch()
+        self._candidates.note(deleted=batch.parents)
+        return batch
+
+    def _recover(self, setback: Exception, rows: Span | list[Key]) -> None:
+        """Try again with more care, then with fewer parents, down to the one that is at fault."""
+        if isinstance(rows, Span) or not (self._contended or isinstance(setback, TooMany)):
+            self._contended = True
+        elif len(rows) > 1:
+            self._parents_that_fit = max(len(rows) // (4 if isinstance(setback, TooMany) else 2), 1)
+        elif isinstance(setback, Referenced):
+            self._candidates.note(skipped=[_("a foreign key in the database")])
+            return
+        else:
+            self._candidates.note(locked=1)
+            return
+        self._candidates.give_back(rows)
+
+    def _delete_directly(self, rows: Span | list[Key], limit: int) -> Batch:
+        if self._rehearsal:
+            deleted = self.store.count_span(rows) if isinstance(rows, Span) else len(rows)
+            deleted = min(deleted, limit)
+        else:
+            with self.store.transaction(durable=False):
+                deleted = self.store.delete_expired(rows)
+                if not 0 < deleted <= limit:
+                    raise _NotAsFound
+        return Batch(parents=deleted, deleted=Counter({self.plan.graph.root: deleted}))
+
+    def _collector(self) -> Collector:
+        return Collector(
+            plan=self.plan,
+            store=self.store,
+            guards=self._guards,
+            rehearsal=self._rehearsal,
+            most_descendants=MOST_LOADED if self.plan.receivers else MOST_DESCENDANTS,
+        )
+
+    def _screen(self, keys: Sequence[Key]) -> tuple[list[Key], dict[Key, str]]:
+        """Set protected rows aside without locking them, so that they use up no batch."""
+        if not keys or not (self._guards or self.plan.graph.protectors or self._tracked):
+            return list(keys), {}
+        collector = self._collector()
+        try:
+            units = collector.collect(keys)
+            kept = collector.protected(units)
+        except TooMany:
+            middle = len(keys) // 2
+            first, second = self._screen(keys[:middle]), self._screen(keys[middle:])
+            return first[0] + second[0], first[1] | second[1]
+        return [key for key in units.parents if key not in kept], kept
+
+    def _units(self, keys: list[Key]) -> Batch:
+        if self._rehearsal:
+            collector = self._collector()
+            units = collector.collect(keys)
+            collector.measure(units)
+            for table, rows in units.rows.items():
+                self._rehearsal.record(self.plan.alias, table, rows)
+            batch = tally(units)
+        else:
+            units, batch = self._commit_units(keys)
+        if batch.parents:
+            fit = self._collector().most_descendants * batch.parents * 0.8 / (units.descendants + 1)
+            self._parents_that_fit = int(
+                max(1, min(fit, 2 * self._parents_that_fit, self._most_parents))
+            )
+        return batch
+
+    def _commit_units(self, keys: list[Key]) -> tuple[Units, Batch]:
+        committed: list[bool] = []
+        try:
+            with self.store.transaction(durable=bool(self.plan.receivers or self.keepers)):
+                if self.plan.receivers:  # their own on_commit callbacks may raise
+                    transaction.on_commit(lambda: committed.append(True), self.plan.alias)
+                units, kept, locked = self._claim(keys)
+                batch = self._remove(units) if units.parents else Batch()
+            committed.append(True)
+            for keeper in self.keepers:
+                keeper.after_commit()
+        except Exception as error:
+            if committed:
+                raise FailedAfterCommit(batch) from error
+            raise
+        self._contended = locked > 0
+        missed = len(keys) - batch.parents - len(kept) - locked
+        self._candidates.note(skipped=kept.values(), locked=locked, missed=missed)
+        return units, batch
+
+    def _remove(self, units: Units) -> Batch:
+        for keeper in self.keepers:
+            keeper.before_delete(units)
+        return remove(self.plan, units)
+
+    def _claim(self, keys: list[Key]) -> tuple[Units, dict[Key, str], int]:
+        """Lock the units of the parents that can go. Also returns the protected and the locked."""
+        collector = replace(
+            self._collector(),
+            lock=Lock.OR_SKIP if self._contended else Lock.OR_FAIL,
+            reads_every_row=self._contended or bool(self.keepers),
+        )
+        kept: dict[Key, str] = {}
+        locked: set[Key] = set()
+        while True:
+            units = collector.collect(keys)
+            collector.measure(units)
+            kept |= collector.protected(units)
+            if self._contended:
+                locked |= collector.locked(units)
+            # Asked last, when nobody can refresh these rows any more.
+            expired = set(self.store.expired(keys))
+            locked |= expired.difference(units.parents)
+            keys = [key for key in units.parents if key in expired]
+            keys = [key for key in keys if key not in kept and key not in locked]
+            if len(keys) == len(units.parents):
+                return units, kept, len(locked.difference(kept))

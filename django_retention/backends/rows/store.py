@@ -1,0 +1,136 @@
+"""The few operations on rows that the `rows` strategy is built from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from enum import Enum, auto
+from threading import Event
+from typing import Any
+
+from django.db.models import Model, QuerySet
+
+from django_retention.backends.base import Estimate
+from django_retention.plan.graph import Edge, Table
+from django_retention.plan.plans import Guard
+
+# Values are in whatever hashable form the store can take back unchanged.
+Row = tuple[Any, ...]
+Key = tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Span:
+    """Expired rows with `lower <= anchor < upper`, or up to the cutoff."""
+
+    lower: Any
+    upper: Any | None
+
+
+@dataclass(frozen=True)
+class Match:
+    """Rows of `table` whose `columns` hold one of `values`."""
+
+    table: Table
+    columns: tuple[str, ...]
+    values: Sequence[Row]
+    content_type: tuple[str, Any] | None = None  # a column, and the one value it must hold
+
+
+class Lock(Enum):
+    NONE = auto()
+    OR_FAIL = auto()
+    OR_SKIP = auto()
+
+
+class Referenced(Exception):  # noqa: N818
+    """A foreign key in the database forbade a delete."""
+
+
+class Store(ABC):
+    """A plan's tables. "Expired" is the plan's condition, on the root table."""
+
+    indexed: bool  # whether the anchor can be walked in order; known after `verify`
+    self_contained: bool  # whether "expired" reads nothing but the row itself
+    defers_constraints: bool
+
+    @abstractmethod
+    def verify(self) -> list[str]:
+        """Refuse what cannot be pruned safely, and return any notices."""
+
+    @abstractmethod
+    def ensure_indexes(self, cancel: Event) -> list[str]:
+        """Return a notice for each index that is still missing."""
+
+    @abstractmethod
+    def estimate(self) -> Estimate: ...
+
+    @abstractmethod
+    def session(self) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def transaction(self, *, durable: bool) -> AbstractContextManager[None]:
+        """A short transaction. Unless `durable`, a crash may undo it whole until the session ends."""
+
+    @abstractmethod
+    def translating_errors(self) -> AbstractContextManager[None]:
+        """Turns the driver's errors into `Busy` and `Referenced`, as every method here does."""
+
+    @abstractmethod
+    def key(self, table: Table) -> tuple[str, ...]:
+        """The columns that tell one row from every other."""
+
+    @abstractmethod
+    def anchor_at(self, lower: Any | None, offset: int, *, inclusive: bool = True) -> Any | None:
+        """The anchor of the expired row `offset` places after `lower`, in anchor order."""
+
+    @abstractmethod
+    def scan_by_anchor(self, lower: Any, limit: int) -> list[Row]:
+        """The anchor, then the key, of expired rows from `lower` on, in anchor order."""
+
+    @abstractmethod
+    def scan_by_key(self, anchor: Any | None, after: Key | None, limit: int) -> list[Key]:
+        """The keys of expired rows, in key order: those with this anchor, or all."""
+
+    @abstractmethod
+    def count_span(self, span: Span) -> int: ...
+
+    @abstractmethod
+    def delete_expired(self, rows: Span | Sequence[Key]) -> int:
+        """Delete those that are expired at that very moment. Needs `self_contained`."""
+
+    @abstractmethod
+    def expired(self, keys: Sequence[Key]) -> list[Key]: ...
+
+    @abstractmethod
+    def guarded(self, guard: Guard, keys: Sequence[Key]) -> list[Key]: ...
+
+    @abstractmethod
+    def references(self, edge: Edge, values: Sequence[Row]) -> Match:
+        """The rows that refer, through `edge`, to parents with these values, in their order."""
+
+    @abstractmethod
+    def read(
+        self, match: Match, columns: Sequence[str], lock: Lock = Lock.NONE, limit: int | None = None
+    ) -> list[Row]: ...
+
+    @abstractmethod
+    def present(self, match: Match) -> list[Row]:
+        """The distinct values of the match's columns that some row holds."""
+
+    @abstractmethod
+    def count(self, match: Match, limit: int | None = None) -> int: ...
+
+    @abstractmethod
+    def delete(self, match: Match) -> int: ...
+
+    @abstractmethod
+    def update(self, match: Match, edge: Edge, value: Any) -> int:
+        """Set the edge's field, as `QuerySet.update()` would."""
+
+    @abstractmethod
+    def queryset(self, model: type[Model], match: Match) -> QuerySet[Any]:
+        """The rows as instances, with no manager to hide any. For at most 1,000 values."""
+
+    def by_key(self, table: Table, keys: Sequence[Key]) -> Match:
+        return Match(table, self.key(table), keys)

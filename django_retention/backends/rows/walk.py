@@ -1,0 +1,84 @@
+"""A cursor over the expired rows, so that nothing is scanned twice in one pass."""
+
+from collections import deque
+from typing import Any
+
+from django_retention.backends.rows.store import Key, Span, Store
+
+# Each read in key order may sort all that is left, so they are few and large.
+LONGEST_READ_AHEAD = 100_000
+
+
+class Walk:
+    """One pass: in anchor order where there is an index, and in key order among equal anchors."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lower: Any | None = None  # the anchor of the next row
+        self._by_key = not store.indexed
+        self._last_key: Key | None = None
+        self._read_ahead = 0
+        self._ahead: deque[Key] = deque()
+        self._exhausted = False
+
+    @property
+    def ended(self) -> bool:
+        return self._exhausted and not self._ahead
+
+    def next_span(self, size: int) -> Span | None:
+        """A range that holds one to `size` rows, if the next rows can be named by one."""
+        if not self._on_anchor():
+            return None
+        upper = self._store.anchor_at(self._lower, size)
+        if upper == self._lower:
+            self._by_key = True
+            return None
+        span = Span(self._lower, upper)
+        self._lower, self._exhausted = upper, upper is None
+        return span
+
+    def give_back(self, span: Span) -> None:
+        self._lower, self._exhausted = span.lower, False
+
+    def give_back_keys(self, keys: list[Key]) -> None:
+        self._ahead.extendleft(reversed(keys))
+
+    def next_keys(self, size: int) -> list[Key]:
+        """Up to `size` keys. There may be none, though the walk has not ended."""
+        if self._on_anchor():
+            return self._read_by_anchor(size)
+        if not self._ahead and not self._exhausted:
+            self._read_by_key(size)
+        return [self._ahead.popleft() for _ in range(min(size, len(self._ahead)))]
+
+    def _on_anchor(self) -> bool:
+        if self._by_key or self._ahead or self._exhausted:
+            return False
+        if self._lower is None:
+            self._lower = self._store.anchor_at(None, 0)
+            self._exhausted = self._lower is None
+        return not self._exhausted
+
+    def _read_by_anchor(self, size: int) -> list[Key]:
+        rows = self._store.scan_by_anchor(self._lower, size + 1)
+        if len(rows) <= size:
+            self._exhausted = True
+            return [row[1:] for row in rows]
+        # The last anchor's rows may go on beyond what was read, so they all wait.
+        self._lower = rows[-1][0]
+        keys = [row[1:] for row in rows if row[0] != self._lower]
+        self._by_key = not keys
+        return keys
+
+    def _read_by_key(self, size: int) -> None:
+        wanted = max(size + 1, min(self._read_ahead * 8, LONGEST_READ_AHEAD))
+        keys = self._store.scan_by_key(self._lower, self._last_key, wanted)
+        if len(keys) == wanted:
+            self._last_key, self._read_ahead = keys[-1], wanted
+        elif self._lower is None:
+            self._exhausted = True
+        else:
+            self._lower = self._store.anchor_at(self._lower, 0, inclusive=False)
+            self._exhausted = self._lower is None
+            self._by_key, self._last_key, self._read_ahead = False, None, 0
+        self._ahead.extend(keys)

@@ -1,0 +1,156 @@
+"""What differs between SQL databases, and the connection handling that they share."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from threading import Event
+from typing import Any
+
+from django.db import DatabaseError
+from django.db.backends.utils import names_digest
+from django.utils.translation import gettext as _
+
+from django_retention.backends.base import Backend
+from django_retention.backends.rows.store import Lock, Row
+from django_retention.config.faults import Code, Refusal
+from django_retention.plan.graph import Expression, Table
+
+INDEX_PREFIX = "retention_"
+
+
+@dataclass(frozen=True)
+class Sql:
+    text: str
+    params: Sequence[Any] = ()
+
+    def __and__(self, other: "Sql") -> "Sql":
+        return Sql(f"{self.text} AND {other.text}", [*self.params, *other.params])
+
+
+class IndexUnavailable(Exception):  # noqa: N818
+    """An index build was given up, for the reason in the message."""
+
+
+class Dialect(Backend):
+    most_params = 30_000
+    has_row_locks = True
+
+    def quote(self, name: str) -> str:
+        """An identifier, for a statement that takes parameters."""
+        return str(self.connection.ops.quote_name(name)).replace("%", "%%")
+
+    def column(self, table: Table, name: str) -> str:
+        if isinstance(name, Expression):
+            return f"({name.replace('%', '%%')})"
+        return f"{self.quote(table.name)}.{self.quote(name)}"
+
+    def verbatim(self, column: str) -> str:
+        """Selects a column so that its value can be sent back and still equal itself."""
+        return column
+
+    def stored(self, value: Any) -> Any:
+        """A value prepared by a model field, as `verbatim` would return it."""
+        return value
+
+    def among(self, table: Table, columns: Sequence[str], values: Sequence[Row]) -> Sql:
+        names = ", ".join(self.column(table, name) for name in columns)
+        params = [part for value in values for part in value]
+        if len(columns) == 1:
+            return Sql(f"{names} IN ({', '.join(['%s'] * len(values))})", params)
+        row = f"({', '.join(['%s'] * len(columns))})"
+        return Sql(f"({names}) IN ({self.row_list(', '.join([row] * len(values)))})", params)
+
+    def row_list(self, rows: str) -> str:
+        return rows
+
+    def recheck(self, table: Table, condition: Sql) -> Sql:  # noqa: ARG002
+        """The condition, in a form that tempts no planner away from the key's index."""
+        return Sql(f"({condition.text}) IS TRUE", condition.params)
+
+    def source(self, table: Table, columns: Sequence[str]) -> str:  # noqa: ARG002
+        """The FROM item of a statement that locks rows it finds by these columns."""
+        return self.quote(table.name)
+
+    def delete_from(self, table: Table, columns: Sequence[str]) -> str:
+        return f"DELETE FROM {self.source(table, columns)}"
+
+    def lock_clause(self, lock: Lock) -> str:
+        if lock is Lock.NONE or not self.has_row_locks:
+            return ""
+        return " FOR UPDATE NOWAIT" if lock is Lock.OR_FAIL else " FOR UPDATE SKIP LOCKED"
+
+    def date_shape(self, column: str) -> str | None:  # noqa: ARG002
+        """A test that the column holds a date, where it could hold anything."""
+        return None
+
+    def index_name(self, table: str, columns: Sequence[str]) -> str:
+        tail = "".join(char for char in table if char.isascii() and (char.isalnum() or char == "_"))
+        return f"{INDEX_PREFIX}{tail[-40:]}_{names_digest(table, *columns, length=10)}"
+
+    def index_columns(self, columns: Sequence[str]) -> str:
+        quote = self.connection.ops.quote_name
+        names = (f"({name})" if isinstance(name, Expression) else quote(name) for name in columns)
+        return f"({', '.join(names)})"
+
+    def query(self, statement: Sql, *, in_index_order: bool = False) -> list[Row]:  # noqa: ARG002
+        with self.translating_errors(), self.cursor() as cursor:
+            cursor.execute(statement.text, statement.params)
+            return list(cursor.fetchall())
+
+    def execute(self, statement: Sql) -> int:
+        with self.translating_errors(), self.cursor() as cursor:
+            cursor.execute(statement.text, statement.params)
+            return int(cursor.rowcount)
+
+    def cursor(self) -> Any:
+        # Never the debug cursor: under DEBUG its log would hold every key of every batch.
+        self.connection.ensure_connection()
+        with self.connection.wrap_database_errors:
+            return self.connection.make_cursor(self.connection.create_cursor())
+
+    @contextmanager
+    def translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except DatabaseError as error:
+            if setback := self.setback(error):
+                raise setback(str(error)) from error
+            raise
+
+    def missing_table(self, table: Table) -> Exception:
+        message = _("The table %(table)s does not exist on `%(alias)s`. Has it been migrated?")
+        return DatabaseError(message % {"table": table.name, "alias": self.connection.alias})
+
+    def not_a_table(self, table: Table) -> Refusal:
+        message = _("%s is not a plain table, so what a delete takes with it is unknown.")
+        return Refusal(Code.TABLE, message % table.name, _("Prune the table behind it."))
+
+    @abstractmethod
+    def setback(self, error: DatabaseError) -> type[Exception] | None:
+        """`Busy` or `Referenced`, if the error is one of them."""
+
+    @abstractmethod
+    def key(self, table: Table) -> tuple[str, ...]:
+        """The table's real key, whatever its model claims. Refuses a table that is unsafe."""
+
+    @abstractmethod
+    def session(self) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def transaction(self, *, durable: bool) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def has_index(self, table: Table, columns: Sequence[str]) -> bool:
+        """Whether a usable index, of any name, begins with these columns."""
+
+    @abstractmethod
+    def index_statements(self, table: Table, columns: Sequence[str]) -> list[str]:
+        """What builds the index, for us or for the user to run."""
+
+    @abstractmethod
+    def build_index(self, statement: str, cancel: Event) -> None: ...
+
+    @abstractmethod
+    def guess_rows(self, table: Table, source: Sql) -> int:
+        """About how many rows `SELECT 1 FROM <source>` has, without reading them."""

@@ -1,0 +1,80 @@
+"""Builds the indexes that a plan needs, or says what to run."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from threading import Event
+from typing import Any
+
+from django.db import DatabaseError
+from django.utils.translation import gettext as _
+
+from django_retention.backends.base import Busy
+from django_retention.backends.sql.dialect import Dialect, IndexUnavailable
+from django_retention.plan.graph import Expression, Table
+from django_retention.plan.plans import Plan
+from django_retention.plan.relations import column_of, table_of
+
+Index = tuple[Table, Sequence[str]]
+POLL_SECONDS = 0.05
+
+
+def anchor_index(plan: Plan) -> Index:
+    anchor = plan.policy.anchor
+    return table_of(anchor.model), (column_of(anchor, plan.connection),)
+
+
+def ensure_indexes(
+    dialect: Dialect, plan: Plan, cancel: Event, indexed: bool  # noqa: FBT001
+) -> tuple[list[str], bool]:
+    """Notices for the indexes that are still missing, and whether the anchor has one."""
+    notices = [] if indexed else _ensure(dialect, anchor_index(plan), cancel)
+    indexed = not notices
+    for edge in plan.graph.edges:
+        if isinstance(edge.columns[0], Expression):
+            notices += _ensure(dialect, (edge.child, edge.columns), cancel)
+    return notices, indexed
+
+
+def _ensure(dialect: Dialect, index: Index, cancel: Event) -> list[str]:
+    if dialect.has_index(*index):
+        return []
+    statements = dialect.index_statements(*index)
+    try:
+        while statements:
+            if cancel.is_set():
+                raise IndexUnavailable(_("cancelled"))  # noqa: TRY301
+            dialect.build_index(statements[0], cancel)
+            del statements[0]
+    except (DatabaseError, Busy, IndexUnavailable) as error:
+        message = _(
+            "The index on %(table)s could not be built (%(cause)s), so pruning is slower. "
+            "To build it, run: %(sql)s;"
+        )
+        cause = str(error).partition("\n")[0]
+        return [message % {"table": index[0].name, "cause": cause, "sql": "; ".join(statements)}]
+    return []
+
+
+def run_watched(
+    builder: Any, statement: str, objection: Callable[[], str | None], interrupt: Callable[[], object]
+) -> None:
+    """Run a statement on another connection, leaving this thread free to stop it."""
+
+    def run() -> None:
+        with builder.cursor() as cursor:
+            cursor.execute(statement)
+
+    builder.inc_thread_sharing()
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(run)
+        cause = None
+        try:
+            while not cause and wait([running], POLL_SECONDS).not_done:
+                cause = objection()
+        finally:
+            while not running.done():
+                interrupt()
+                wait([running], POLL_SECONDS)
+    if cause and running.exception():
+        raise IndexUnavailable(cause)
+    running.result()

@@ -1,0 +1,40 @@
+"""A `Q`, compiled once by Django and then reused in every batch's SQL."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from django.core.exceptions import EmptyResultSet, FullResultSet
+from django.db.models import Model, Q
+from django.db.models.sql import Query
+
+from django_retention.backends.sql.dialect import Sql
+
+
+class Selection:
+    def __init__(
+        self, connection: Any, model: type[Model], condition: Q, anchor: str | None = None
+    ) -> None:
+        query = Query(model)
+        query.get_initial_alias()
+        query.add_q(condition)
+        compiler = query.get_compiler(connection=connection)
+        self.anchor = compiler.compile(query.resolve_ref(anchor))[0] if anchor else ""
+        try:
+            text, params = compiler.compile(query.where)
+        except EmptyResultSet:
+            text, params = "1 = 0", []
+        except FullResultSet:
+            text, params = "1 = 1", []
+        self.where = Sql(f"({text})", list(params))
+        tables, table_params = compiler.get_from_clause()
+        self._tables = Sql(" ".join(tables), table_params)
+        self.self_contained = len(tables) == 1 and not re.search(r"\bSELECT\b", text, re.IGNORECASE)
+
+    def source(self, where: Sql | None = None) -> Sql:
+        where = where or self.where
+        return Sql(f"{self._tables.text} WHERE {where.text}", [*self._tables.params, *where.params])
+
+    def select(self, columns: Sequence[str], where: Sql | None = None, tail: str = "") -> Sql:
+        source = self.source(where)
+        return Sql(f"SELECT {', '.join(columns)} FROM {source.text}{tail}", source.params)

@@ -1,0 +1,155 @@
+"""The half of a SQL store that finds expired rows and deletes them in one statement."""
+
+from collections.abc import Sequence
+from threading import Event
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from django_retention.backends.base import Estimate
+from django_retention.backends.rows.store import Key, Row, Span
+from django_retention.backends.sql.dialect import Dialect, Sql
+from django_retention.backends.sql.indexes import anchor_index, ensure_indexes
+from django_retention.backends.sql.selection import Selection
+from django_retention.backends.sql.tables import SqlTables
+from django_retention.config.faults import Code, Refusal
+from django_retention.plan.expiry import misfit_refusal
+from django_retention.plan.plans import Guard, Plan
+
+COUNTED_EXACTLY = 10_000
+
+
+class SqlStore(SqlTables):
+    def __init__(self, dialect: Dialect, plan: Plan) -> None:
+        super().__init__(dialect)
+        self.plan = plan
+        self.root = plan.graph.root
+        self.indexed = False
+        self.defers_constraints = self.connection.features.can_defer_constraint_checks
+        self._expired = self._selection(plan.expiry.condition)
+        self._anchor = self._expired.anchor
+        self._shape = None if plan.policy.epoch else dialect.date_shape(self._anchor)
+        self._where = self._expired.where & Sql(self._shape) if self._shape else self._expired.where
+        self.self_contained = self._expired.self_contained
+        self._guards: dict[Guard, Selection] = {}
+
+    def verify(self) -> list[str]:
+        for table in self.plan.graph.tables:
+            self.key(table)
+        self._check_keys_stay_put()
+        self.indexed = self.dialect.has_index(*anchor_index(self.plan))
+        for misfit in self.plan.expiry.misfits:
+            selection = self._selection(misfit & self.plan.expiry.filter)
+            if rows := self._in_order(selection, [self._anchor], selection.where, "LIMIT 1"):
+                raise misfit_refusal(self.plan.policy, rows[0][0])
+        if self._shape and self.indexed:
+            # Whatever is not a date sorts before the dates.
+            lowest = self._in_order(self._expired, [self._shape], self._expired.where, "LIMIT 1")
+            if lowest and not lowest[0][0]:
+                return [_("Some values of the anchor are not dates. Their rows stay.")]
+        return []
+
+    def ensure_indexes(self, cancel: Event) -> list[str]:
+        notices, self.indexed = ensure_indexes(self.dialect, self.plan, cancel, self.indexed)
+        return notices
+
+    def estimate(self) -> Estimate:
+        source = self._expired.source(self._where)
+        guess = self.dialect.guess_rows
+        if self.indexed:
+            old = self._selection(self.plan.expiry.age)
+            tail = f"LIMIT 1 OFFSET {COUNTED_EXACTLY}"
+            few = not self._in_order(old, ["1"], old.where, tail)
+        else:
+            few = guess(self.root, Sql(self.dialect.quote(self.root.name))) < COUNTED_EXACTLY
+        if few:
+            rows = self.dialect.query(self._expired.select(["COUNT(*)"], self._where))
+            return Estimate(rows=rows[0][0], exact=True)
+        floor = COUNTED_EXACTLY if self.indexed and not self.plan.expiry.filter else 0
+        return Estimate(rows=max(guess(self.root, source), floor), exact=False)
+
+    def anchor_at(self, lower: Any | None, offset: int, *, inclusive: bool = True) -> Any | None:
+        where = self._where
+        if lower is not None:
+            where = self._anchored(">=" if inclusive else ">", lower) & where
+        # Only the one row that is returned is converted.
+        inner = self._expired.select(
+            [f"{self._anchor} AS anchor"], where, f" ORDER BY {self._anchor} LIMIT 1 OFFSET {offset}"
+        )
+        outer = f"SELECT {self.dialect.verbatim('found.anchor')} FROM ({inner.text}) found"
+        rows = self.dialect.query(Sql(outer, inner.params), in_index_order=True)
+        return rows[0][0] if rows else None
+
+    def scan_by_anchor(self, lower: Any, limit: int) -> list[Row]:
+        outputs = [self.dialect.verbatim(self._anchor), *self._key_outputs()]
+        where = self._anchored(">=", lower) & self._where
+        return self._in_order(self._expired, outputs, where, f"LIMIT {limit}")
+
+    def scan_by_key(self, anchor: Any | None, after: Key | None, limit: int) -> list[Key]:
+        key = ", ".join(self.dialect.column(self.root, name) for name in self.key(self.root))
+        where = self._where if anchor is None else self._anchored("=", anchor) & self._where
+        if after is not None:
+            where &= Sql(f"({key}) > ({', '.join(['%s'] * len(after))})", after)
+        tail = f" ORDER BY {key} LIMIT {limit}"
+        return self.dialect.query(self._expired.select(self._key_outputs(), where, tail))
+
+    def count_span(self, span: Span) -> int:
+        statement = self._expired.select(["COUNT(*)"], self._within(span))
+        return int(self.dialect.query(statement)[0][0])
+
+    def delete_expired(self, rows: Span | Sequence[Key]) -> int:
+        if not isinstance(rows, Span):
+            recheck = self.dialect.recheck(self.root, self._where)
+            return self.delete(self.by_key(self.root, rows), recheck)
+        where = self._within(rows)
+        head = self.dialect.delete_from(*anchor_index(self.plan))
+        return self.dialect.execute(Sql(f"{head} WHERE {where.text}", where.params))
+
+    def expired(self, keys: Sequence[Key]) -> list[Key]:
+        return self._matching_keys(self._expired, self._where, self.by_key(self.root, keys))
+
+    def guarded(self, guard: Guard, keys: Sequence[Key]) -> list[Key]:
+        assert guard.table.model is not None  # noqa: S101
+        if guard not in self._guards:
+            self._guards[guard] = Selection(self.connection, guard.table.model, guard.condition)
+        selection = self._guards[guard]
+        return self._matching_keys(selection, selection.where, self.by_key(guard.table, keys))
+
+    def _matching_keys(self, selection: Selection, where: Sql, match: Any) -> list[Key]:
+        outputs = self.outputs(match.table, match.columns)
+        recheck = self.dialect.recheck(match.table, where)
+        return [
+            key
+            for among in self.conditions(match)
+            for key in self.dialect.query(selection.select(outputs, among & recheck))
+        ]
+
+    def _check_keys_stay_put(self) -> None:
+        for edge in self.plan.graph.edges:
+            moves = edge.value and edge.child in self.plan.graph.tables
+            if moves and "ctid" in self.key(edge.child):
+                message = _("Rows of %s are both changed and deleted, and have no key.")
+                raise Refusal(Code.TABLE, message % edge.child.label, _("Add a primary key."))
+
+    def _selection(self, condition: Any) -> Selection:
+        policy = self.plan.policy
+        return Selection(self.connection, policy.model, condition, policy.anchor.name)
+
+    def _key_outputs(self) -> list[str]:
+        return self.outputs(self.root, self.key(self.root))
+
+    def _anchored(self, operator: str, value: Any) -> Sql:
+        return Sql(f"{self._anchor} {operator} %s", [value])
+
+    def _within(self, span: Span) -> Sql:
+        # Given two upper bounds SQLite uses the first, so the tighter one leads.
+        where = self._anchored(">=", span.lower)
+        if span.upper is not None:
+            where &= self._anchored("<", span.upper)
+        return where & self._where
+
+    def _in_order(
+        self, selection: Selection, outputs: Sequence[str], where: Sql, limit: str
+    ) -> list[Row]:
+        statement = selection.select(outputs, where, f" ORDER BY {self._anchor} {limit}")
+        return self.dialect.query(statement, in_index_order=True)

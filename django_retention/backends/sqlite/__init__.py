@@ -1,0 +1,3 @@
+from django_retention.backends.sqlite.backend import SQLite
+
+__all__ = ["SQLite"]

@@ -1,0 +1,145 @@
+"""SQLite and libSQL files."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from itertools import groupby
+from threading import Event
+from typing import Any
+
+from django.db import DatabaseError, OperationalError
+
+from django_retention.backends.base import Busy
+from django_retention.backends.rows.store import Referenced
+from django_retention.backends.sql.backend import SqlBackend
+from django_retention.backends.sql.dialect import Sql
+from django_retention.backends.sqlite.session import Session
+from django_retention.plan.graph import ForeignKey, Table
+
+ROWID = "_rowid_"
+SAMPLES = 500
+PARAMS_LEFT_FOR_FILTERS = 2000
+
+FOREIGN_KEYS = """
+SELECT t.name, k.id, k.on_delete, k."from", k."to"
+FROM sqlite_master t, pragma_foreign_key_list(t.name) k
+WHERE t.type = 'table' AND instr(upper(t.sql), 'REFERENCES') AND instr(lower(t.sql), lower(%s))
+  AND k."table" = %s COLLATE NOCASE
+ORDER BY t.name, k.id, k.seq
+"""
+INDEXES = """
+SELECT i.name, lower(c.name) FROM pragma_index_list(%s) i, pragma_index_xinfo(i.name) c
+WHERE NOT i.partial AND c.key ORDER BY i.name, c.seqno
+"""
+
+
+class SQLite(SqlBackend):
+    has_row_locks = False
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection)
+        self._session = Session(self)
+
+    @property
+    def most_params(self) -> int:  # type: ignore[override]
+        limit = self.connection.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
+        return int(min(max(limit - PARAMS_LEFT_FOR_FILTERS, limit // 2), SqlBackend.most_params))
+
+    def now(self) -> None:
+        return None
+
+    def key(self, table: Table) -> tuple[str, ...]:
+        kind = "SELECT type FROM sqlite_master WHERE name = %s COLLATE NOCASE AND type != 'trigger'"
+        rows = self.query(Sql(kind, [_bare(table)]))
+        if not rows:
+            raise self.missing_table(table)
+        if rows[0][0] != "table":
+            raise self.not_a_table(table)
+        try:
+            self.query(Sql(f"SELECT {ROWID} FROM {self.quote(table.name)} LIMIT 0"))  # noqa: S608
+        except OperationalError:  # WITHOUT ROWID
+            return self._primary_key(table)
+        return (ROWID,)
+
+    def foreign_keys(self, table: Table) -> Sequence[ForeignKey]:
+        rows = self.query(Sql(FOREIGN_KEYS, [_bare(table).replace('"', '""'), _bare(table)]))
+        constraints = []
+        for (name, _id, rule), parts in groupby(rows, key=lambda row: row[:3]):
+            columns, parent_columns = zip(*(part[3:] for part in parts), strict=True)
+            constraints.append(
+                ForeignKey(
+                    table='"' + name.replace('"', '""') + '"' if '"' in name else name,
+                    is_table=lambda other, name=name: other.strip('"').lower() == name.lower(),  # type: ignore[misc]
+                    columns=columns,
+                    parent_columns=parent_columns if parent_columns[0] else self._primary_key(table),
+                    rule=rule,
+                )
+            )
+        return constraints
+
+    def verbatim(self, column: str) -> str:
+        return f"+{column}"  # an expression, which Python's type converters leave alone
+
+    def row_list(self, rows: str) -> str:
+        return f"SELECT * FROM (VALUES {rows})"  # noqa: S608 (a bare VALUES list uses no index)
+
+    def date_shape(self, column: str) -> str:
+        # A number, or its digits as text, sorts before every date and would look ancient.
+        return f"{column} GLOB '[0-9][0-9][0-9][0-9]-[0-9][0-9]-*'"
+
+    def setback(self, error: DatabaseError) -> type[Exception] | None:
+        code = getattr(error.__cause__, "sqlite_errorcode", 0)
+        if code & 0xFF in {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED}:
+            return Busy
+        return Referenced if str(error) == "FOREIGN KEY constraint failed" else None
+
+    def session(self) -> AbstractContextManager[None]:
+        return self._session.open()
+
+    @contextmanager
+    def transaction(self, *, durable: bool) -> Iterator[None]:
+        with self.translating_errors(), self._session.transaction(durable=durable):
+            yield
+
+    def has_index(self, table: Table, columns: Sequence[str]) -> bool:
+        wanted = [name.lower() for name in columns]
+        indexes = groupby(self.query(Sql(INDEXES, [_bare(table)])), key=lambda row: row[0])
+        return any([row[1] for row in rows][: len(wanted)] == wanted for _name, rows in indexes)
+
+    def index_statements(self, table: Table, columns: Sequence[str]) -> list[str]:
+        quote = self.connection.ops.quote_name
+        name = quote(self.index_name(table.name, columns))
+        return [f"CREATE INDEX {name} ON {quote(table.name)} {self.index_columns(columns)}"]
+
+    def build_index(self, statement: str, cancel: Event) -> None:
+        # The handler also lets Python run its signal handlers during the build.
+        self.connection.connection.set_progress_handler(lambda: cancel.is_set(), 20_000)  # noqa: PLW0108
+        try:
+            self.execute(Sql(statement.replace("%", "%%")))
+        finally:
+            self.connection.connection.set_progress_handler(None, 0)
+
+    def guess_rows(self, table: Table, source: Sql) -> int:
+        """SQLite keeps no statistics, so test evenly spaced rowids."""
+        name, rowid = self.quote(table.name), self.column(table, ROWID)
+        if self.key(table) != (ROWID,):
+            capped = f"SELECT COUNT(*) FROM (SELECT 1 FROM {source.text} LIMIT 100000)"  # noqa: S608
+            return int(self.query(Sql(capped, source.params))[0][0])
+        ends = f"SELECT (SELECT min({rowid}) FROM {name}), (SELECT max({rowid}) FROM {name})"  # noqa: S608
+        lowest, highest = self.query(Sql(ends))[0]
+        if lowest is None:
+            return 0
+        sample = range(lowest, highest + 1, max((highest - lowest) // SAMPLES, 1))
+        joiner = "AND" if " WHERE " in source.text else "WHERE"
+        among = f"{rowid} IN ({', '.join(map(str, sample))})"
+        hits = self.query(Sql(f"SELECT COUNT(*) FROM {source.text} {joiner} {among}", source.params))  # noqa: S608
+        return int(hits[0][0] * sample.step)
+
+    def _primary_key(self, table: Table) -> tuple[str, ...]:
+        statement = Sql("SELECT name FROM pragma_table_info(%s) WHERE pk ORDER BY pk", [_bare(table)])
+        return tuple(name for (name,) in self.query(statement))
+
+
+def _bare(table: Table) -> str:
+    quoted = table.name.startswith('"') and table.name.endswith('"')
+    return table.name[1:-1].replace('""', '"') if quoted else table.name

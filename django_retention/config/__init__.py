@@ -1,0 +1,1 @@
+"""Settings and declarations, turned into validated, frozen policies."""

@@ -1,0 +1,86 @@
+"""Configuration faults, collected so that all of them are reported at once."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import StrEnum
+
+from django.core.exceptions import ImproperlyConfigured
+
+
+class Code(StrEnum):
+    """Check ids. They are permanent: docs/checks.md explains each one."""
+
+    SHAPE = "E001"
+    UNKNOWN_TABLE = "E002"
+    UNKNOWN_OPTION = "E003"
+    DUPLICATE = "E004"
+    DURATION = "E005"
+    VALUE = "E006"
+    ANCHOR = "E007"
+    FILTER = "E008"
+    DATABASE = "E009"
+    CASCADE = "E010"
+    RELATION = "E011"
+    STRATEGY = "E012"
+    TABLE = "E013"
+    TRANSACTION = "E014"
+
+    @property
+    def id(self) -> str:
+        return f"django_retention.{self}"
+
+
+class Refusal(ImproperlyConfigured):
+    """One thing that is wrong, and how to put it right."""
+
+    def __init__(self, code: Code, message: str, hint: str) -> None:
+        super().__init__(code, message, hint)
+        self.code = code
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}"
+
+
+@dataclass(frozen=True)
+class Fault:
+    path: str
+    refusal: Refusal
+
+    def __str__(self) -> str:
+        refusal = self.refusal
+        return f"{self.path}: ({refusal.code.id}) {refusal.message}\n\tHINT: {refusal.hint}"
+
+
+class Faults:
+    def __init__(self) -> None:
+        self._found: dict[str, Fault] = {}
+
+    def __iter__(self) -> Iterator[Fault]:
+        return iter(self._found.values())
+
+    def add(self, path: str, refusal: Refusal) -> None:
+        fault = Fault(path, refusal)
+        self._found[str(fault)] = fault
+
+    @contextmanager
+    def at(self, path: str) -> Iterator[None]:
+        """Record a refusal raised in the block, and carry on after it."""
+        try:
+            yield
+        except Refusal as refusal:
+            self.add(path, refusal)
+
+    def raise_if_any(self) -> None:
+        if self._found:
+            raise ImproperlyConfigured("\n".join(self._found))
+
+
+def item_path(path: str, key: object) -> str:
+    return f"{path}[{key!r}]"
+
+
+def listing(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)

@@ -1,0 +1,114 @@
+"""Filters. A lookup that would mislead is refused, since it decides what is deleted."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from django.db.models import Model, Q
+from django.db.models.constants import LOOKUP_SEP
+from django.db.models.sql import Query
+from django.utils.module_loading import import_string
+from django.utils.translation import gettext as _
+
+from django_retention.config.faults import Code, Refusal
+from django_retention.config.registry import FilterSource
+
+FIELDS_THAT_HOLD_LISTS = {"JSONField", "ArrayField", "CompositePrimaryKey"}
+
+
+def check_filter(model: type[Model], source: object) -> None:
+    """Validate all that can be known without calling a filter's function."""
+    if isinstance(source, str):
+        source = _import_function(source)
+    if not callable(source):
+        _checked(model, _as_q(source))
+
+
+def resolve_filter(model: type[Model], source: FilterSource) -> Q:
+    found = _import_function(source) if isinstance(source, str) else source
+    if not callable(found):
+        return _checked(model, _as_q(found))
+    condition: object = found()
+    if not isinstance(condition, Q):
+        message = _("The filter function returned %.80r.") % (condition,)
+        raise Refusal(Code.FILTER, message, _("Make it return a Q."))
+    return _checked(model, condition)
+
+
+def _import_function(path: str) -> object:
+    hint = _("A string must be the dotted path of a function that returns a Q.")
+    try:
+        function = import_string(path.strip())
+    except (ImportError, ValueError, TypeError) as error:
+        raise Refusal(Code.FILTER, f"{error}.", hint) from error
+    if not callable(function):
+        raise Refusal(Code.FILTER, _("`%s` is not a function.") % path, hint)
+    return function
+
+
+def _as_q(source: object) -> Q:
+    if isinstance(source, Q):
+        return source
+    if isinstance(source, Mapping) and all(isinstance(lookup, str) for lookup in source):
+        # As children, so that no key can pass for Q's own `_connector` or `_negated`.
+        return Q(*((lookup.strip(), value) for lookup, value in source.items()))
+    raise Refusal(
+        Code.FILTER,
+        _("%.80r is not a filter.") % (source,),
+        _("Write a dict of lookups, a Q, or the dotted path of a function that returns a Q."),
+    )
+
+
+def _checked(model: type[Model], condition: Q) -> Q:
+    query = Query(model)
+    try:
+        for lookup, value in _lookups(condition):
+            _check_lookup(query, lookup, value)
+        query.add_q(condition)
+    except Refusal:
+        raise
+    except Exception as error:  # each field and lookup raises its own kind
+        message = _("Django cannot apply this filter: %s") % error
+        hint = _("Try it with %s.objects.filter().") % model.__name__
+        raise Refusal(Code.FILTER, message, hint) from error
+    for join in query.alias_map.values():
+        field = getattr(join, "join_field", None)
+        if field is not None and (field.one_to_many or field.many_to_many):
+            raise _to_many(field.name)
+    if query.where.contains_aggregate or query.where.contains_over_clause:
+        message = _("A filter cannot hold an aggregate or a window function.")
+        raise Refusal(Code.FILTER, message, _("Move it into a Subquery."))
+    return condition
+
+
+def _lookups(condition: Q) -> Iterator[tuple[str, Any]]:
+    for child in condition.children:
+        if isinstance(child, Q):
+            yield from _lookups(child)
+        elif isinstance(child, tuple):
+            yield child
+
+
+def _check_lookup(query: Query, lookup: str, value: object) -> None:
+    path, field, _targets, rest = query.names_to_path(lookup.split(LOOKUP_SEP), query.get_meta())
+    if any(step.m2m for step in path):
+        raise _to_many(lookup)
+    if rest[-1:] == ["in"] and isinstance(value, str | bytes):
+        message = _("`%s` was given a string, and would match its single letters.") % lookup
+        raise Refusal(Code.FILTER, message, _("Write a list: [%r].") % value)
+    if rest[-1:] == ["in"] and isinstance(value, Iterator):
+        message = _("`%s` was given an iterator, which can be read only once.") % lookup
+        raise Refusal(Code.FILTER, message, _("Write a list."))
+    if rest[-1:] == ["isnull"] and not isinstance(value, bool):
+        raise Refusal(Code.FILTER, _("`%s` takes a boolean.") % lookup, _("Write True or False."))
+    holds_lists = field.get_internal_type() in FIELDS_THAT_HOLD_LISTS
+    if rest in ([], ["exact"]) and isinstance(value, list | tuple | set) and not holds_lists:
+        message = _("`%s` compares one value with a whole list.") % lookup
+        raise Refusal(Code.FILTER, message, _("Use `__in`."))
+
+
+def _to_many(lookup: str) -> Refusal:
+    return Refusal(
+        Code.FILTER,
+        _("`%s` crosses a to-many relation: one related row would decide for all.") % lookup,
+        _("Say which you mean with Exists() or ~Exists(), in a function that returns a Q."),
+    )

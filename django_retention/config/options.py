@@ -1,0 +1,42 @@
+"""The bounds and pacing of a call: `RETENTION_OPTIONS`, and `prune()`'s arguments over it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from django_retention.config import values
+from django_retention.config.durations import parse_duration
+from django_retention.config.faults import Faults
+
+LONGEST_PAUSE_MS = 3_600_000
+MOST_WORKERS = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    max_rows: int | None = None
+    max_batches: int | None = None
+    max_duration: timedelta | None = None
+    pause_ms: int = 0
+    enabled: bool = True
+    dry_run: bool = False
+
+
+ARGUMENT_READERS: dict[str, values.Reader] = {
+    "max_rows": values.optional(values.whole_number(0)),
+    "max_batches": values.optional(values.whole_number(0)),
+    "max_duration": values.optional(parse_duration),
+    "pause_ms": values.optional(values.whole_number(0, LONGEST_PAUSE_MS)),
+}
+
+
+def parse_options(setting: object, arguments: Mapping[str, Any], faults: Faults) -> Options:
+    """An argument that is `None` leaves the setting in force."""
+    example = '{"max_duration": "10m"}'
+    readers = {**ARGUMENT_READERS, "enabled": values.boolean}
+    defaults = values.read_options(setting, readers, "RETENTION_OPTIONS", example, faults)
+    readers = {**ARGUMENT_READERS, "dry_run": values.boolean}
+    given = values.read_options(arguments, readers, "arguments", example, faults)
+    layers = (*defaults.items(), *given.items())
+    return Options(**{name: value for name, value in layers if value is not None})

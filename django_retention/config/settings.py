@@ -1,0 +1,41 @@
+"""The one place that reads Django's settings. Nothing is cached, so overrides apply."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from django.conf import settings
+from django.utils.translation import gettext as _
+
+from django_retention.config import values
+from django_retention.config.faults import Code, Faults, Refusal
+from django_retention.config.names import fold, suggest
+from django_retention.config.options import Options, parse_options
+from django_retention.config.policies import Policy, parse_policies
+
+
+def read_options(faults: Faults, arguments: Mapping[str, Any] | None = None) -> Options:
+    return parse_options(getattr(settings, "RETENTION_OPTIONS", {}), arguments or {}, faults)
+
+
+def read_policies(faults: Faults, retention: object = None, only: object = None) -> list[Policy]:
+    policies = parse_policies(getattr(settings, "RETENTION", {}), faults)
+    if retention is not None:
+        policies = parse_policies(retention, faults, standing=policies)
+    # A policy with a fault is missing from the list, so `only` cannot be judged against it.
+    if only is not None and not any(faults):
+        with faults.at("only"):
+            return _selected(policies, values.texts(only))
+    return policies
+
+
+def _selected(policies: Sequence[Policy], names: Sequence[str]) -> list[Policy]:
+    chosen: set[Policy] = set()
+    for name in names:
+        named = [each for each in policies if fold(name) in (fold(each.domain), fold(each.name))]
+        named = named or [each for each in policies if fold(name) == fold(each.model._meta.label)]
+        if not named:
+            known = [spelling for each in policies for spelling in (each.domain, each.name)]
+            message = _("No policy is named `%s`.") % name
+            raise Refusal(Code.UNKNOWN_TABLE, message, suggest(name, known))
+        chosen.update(named)
+    return [policy for policy in policies if policy in chosen]

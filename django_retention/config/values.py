@@ -1,0 +1,88 @@
+"""Readers for single values. Each also takes the string that an environment variable gives."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from django_retention.config.faults import Code, Faults, Refusal
+from django_retention.config.names import entries, find, suggest
+
+Reader = Callable[[Any], Any]
+
+BOOLEANS = {
+    **dict.fromkeys(["true", "yes", "on", "1"], True),
+    **dict.fromkeys(["false", "no", "off", "0"], False),
+}
+
+
+def read_options(
+    raw: object, readers: Mapping[str, Reader], path: str, example: str, faults: Faults
+) -> dict[str, Any]:
+    """The valid options of a dict, under their proper names."""
+    options = {}
+    for written, value, value_path in entries(raw, path, example, faults):
+        with faults.at(value_path):
+            if (name := find(written, readers)) is None:
+                raise Refusal(Code.UNKNOWN_OPTION, _("Unknown option."), suggest(written, readers))
+            options[name] = readers[name](value)
+    return options
+
+
+def invalid(value: object, hint: str) -> Refusal:
+    return Refusal(Code.VALUE, _("%.80r is not a valid value.") % (value,), hint)
+
+
+def optional(reader: Reader) -> Reader:
+    def read(value: object) -> object:
+        unset = value is None or (isinstance(value, str) and not value.strip())
+        return None if unset else reader(value)
+
+    return read
+
+
+def boolean(value: object) -> bool:
+    if isinstance(value, int | str) and (word := str(value).strip().lower()) in BOOLEANS:
+        return BOOLEANS[word]
+    raise invalid(value, _("Write True or False."))
+
+
+def whole_number(lowest: int, highest: int = 10**18) -> Callable[[object], int]:
+    def read(value: object) -> int:
+        number = value
+        digits = isinstance(value, str) and re.fullmatch(r"[0-9](_?[0-9]){0,18}", value.strip())
+        if isinstance(value, str) and digits:
+            number = int(value)
+        elif isinstance(value, float) and value.is_integer():
+            number = int(value)
+        if type(number) is int and lowest <= number <= highest:
+            return number
+        hint = _("Write a whole number from %(lowest)s to %(highest)s.")
+        raise invalid(value, hint % {"lowest": lowest, "highest": f"{highest:_}"})
+
+    return read
+
+
+def text(value: object) -> str:
+    if isinstance(value, str) and value.strip():
+        return value.strip()
+    raise invalid(value, _("Write a name, as a string."))
+
+
+def texts(value: object) -> tuple[str, ...]:
+    """A list of names, or one string of names with commas between them."""
+    if isinstance(value, str):
+        value = [name for name in value.split(",") if name.strip()]
+    if not isinstance(value, list | tuple | set | frozenset):
+        raise invalid(value, _("Write a list of names."))
+    return tuple(text(name) for name in value)
+
+
+def choice(*choices: str) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        if isinstance(value, str) and (found := find(value, choices)):
+            return found
+        raise invalid(value, suggest(str(value), choices))
+
+    return read

@@ -1,0 +1,1 @@
+"""The one loop: bounds, pacing, cancel, retry and events."""

@@ -1,0 +1,123 @@
+"""Turns policies into jobs. Whatever can be refused is refused here, before any delete."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
+from datetime import datetime
+
+from django.core.exceptions import ImproperlyConfigured
+from django.utils.translation import gettext as _
+
+from django_retention.backends import backend_for
+from django_retention.backends.base import Backend, Busy
+from django_retention.backends.rehearsal import Rehearsal
+from django_retention.config.faults import Code, Faults, Refusal
+from django_retention.config.policies import Policy
+from django_retention.engine.job import Job
+from django_retention.engine.patience import patiently
+from django_retention.engine.run import Run
+from django_retention.plan.expiry import current_time, expiry_of
+from django_retention.plan.plans import Plan, check_one_database, guards_of, in_pruning_order
+from django_retention.plan.relations import build_graph
+from django_retention.results import Reason
+
+
+@contextmanager
+def planned(run: Run, policies: Sequence[Policy], faults: Faults) -> Iterator[None]:
+    """Fills `run.jobs`, in pruning order. A table that cannot be reached is a failed job."""
+    planner = _Planner(run, faults)
+    jobs = planner.static_jobs(policies)
+    faults.raise_if_any()
+    if not (run.options.enabled or run.options.dry_run):
+        for job in jobs:
+            job.reason = Reason.DISABLED
+        run.jobs = jobs
+        yield
+        return
+    plans = {plan: job for job in jobs if (plan := planner.plan(job))}
+    ordered = in_pruning_order(list(plans))
+    with closing(Rehearsal(ordered)) if run.options.dry_run else nullcontext() as rehearsal:
+        for plan in ordered:
+            planner.open(plans[plan], plan, rehearsal)
+        faults.raise_if_any()
+        in_order = (plans[plan] for plan in ordered)
+        run.jobs = [
+            next(in_order) if job in plans.values() else job
+            for job in jobs
+            if job.reason or job in plans.values()
+        ]
+        for name in dict.fromkeys(job.policy.name for job in jobs):
+            if all(job.policy.name != name for job in run.jobs):
+                run.notices.append(_("%s was passed over: its database has no such table.") % name)
+        yield
+
+
+class _Planner:
+    def __init__(self, run: Run, faults: Faults) -> None:
+        self.run = run
+        self.faults = faults
+        self.host_time = current_time()
+        self.times: dict[str, datetime] = {}
+
+    def static_jobs(self, policies: Sequence[Policy]) -> list[Job]:
+        jobs = []
+        for policy in policies:
+            with self.faults.at(policy.path):
+                cutoff = self.host_time - policy.max_age
+                graph = build_graph(policy)
+                jobs.append(Job(policy=policy, alias=policy.alias, graph=graph, planned_cutoff=cutoff))
+        return jobs
+
+    def plan(self, job: Job) -> Plan | None:
+        with self._for(job) as backend:
+            if backend:
+                return patiently(lambda: self._plan(job, backend), self.run.cancel)
+        return None
+
+    def open(self, job: Job, plan: Plan, rehearsal: Rehearsal | None) -> None:
+        with self._for(job) as backend:
+            if backend:
+                pruner = backend.pruner(plan, rehearsal)
+                pruner.full_batches = self.run.options.max_batches is not None
+                patiently(pruner.verify, self.run.cancel)
+                job.pruner = pruner
+
+    def _plan(self, job: Job, backend: Backend) -> Plan | None:
+        policy = job.policy
+        if not self.run.options.dry_run:
+            backend.check_can_commit()
+        available = policy.declaration.available
+        if available and not available(backend.connection):
+            return None
+        expiry = expiry_of(policy, self._now(job.alias, backend))
+        job.planned_cutoff = expiry.cutoff
+        job.graph = build_graph(policy, backend.connection, backend.foreign_keys)
+        check_one_database(job.graph, job.alias)
+        guards = guards_of(policy)
+        return Plan(policy=policy, alias=job.alias, expiry=expiry, graph=job.graph, guards=guards)
+
+    def _now(self, alias: str, backend: Backend) -> datetime:
+        """The earlier of the two clocks, so that one running ahead makes no young row old."""
+        if alias not in self.times:
+            # Users' own tests move the clock forward on purpose.
+            server_time = None if backend.in_test_case else backend.now()
+            self.times[alias] = min(self.host_time, server_time or self.host_time)
+        return self.times[alias]
+
+    @contextmanager
+    def _for(self, job: Job) -> Iterator[Backend | None]:
+        backend = None
+        with self.faults.at(job.policy.path):
+            backend = backend_for(job.alias)
+        try:
+            yield backend
+        except Refusal as refusal:
+            self.faults.add(job.policy.path, refusal)
+        except ImproperlyConfigured as error:
+            hint = _("Correct the database or remove the policy.")
+            self.faults.add(job.policy.path, Refusal(Code.TABLE, str(error), hint))
+        except Busy:
+            job.reason = Reason.CANCELLED if self.run.cancel.is_set() else Reason.LOCKED
+        except Exception as error:  # noqa: BLE001 (reported, and the other tables go on)
+            job.fail(error)
+            if backend:
+                backend.recover()

@@ -1,0 +1,55 @@
+"""One call, and the events through which others follow and steer it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from django_retention.backends.base import Batch
+from django_retention.config.options import Options
+from django_retention.engine.cancel import Cancel
+from django_retention.engine.job import Job
+from django_retention.plan.plans import Guard
+from django_retention.results import PruneError, PruneResult, Reason
+
+
+@dataclass(kw_only=True, eq=False)
+class Run:
+    options: Options
+    cancel: Cancel
+    watchers: Sequence["Watcher"] = ()
+    jobs: list[Job] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)  # those that belong to no job
+
+    def results(self) -> list[PruneResult]:
+        return [result for job in self.jobs for result in job.results()]
+
+    def raise_if_failed(self) -> None:
+        if failed := [job for job in self.jobs if job.error]:
+            message = "\n".join(f"{job.policy.name}: {job.error_text}" for job in failed)
+            raise PruneError(message, self.results()) from failed[0].error
+
+
+class Watcher:
+    """Override what you need. An exception in an event of one table fails that table."""
+
+    def run_started(self, run: Run) -> None:
+        """Every table is planned and verified, and nothing is written yet."""
+
+    def admit(self, job: Job) -> Reason | None:
+        """Asked once, before the table is touched. A reason ends the table."""
+
+    def table_started(self, job: Job) -> None:
+        """The indexes are in place, and deleting begins."""
+
+    def objection(self, job: Job) -> Reason | None:
+        """Asked before every batch and during every wait. A reason ends the table."""
+
+    def holds(self, job: Job) -> Sequence[Guard]:  # noqa: ARG002
+        """Asked before every batch."""
+        return ()
+
+    def batch_done(self, job: Job, batch: Batch, seconds: float) -> None: ...
+
+    def table_finished(self, job: Job) -> None:
+        """Once for every job, started or not."""
+
+    def run_finished(self, run: Run) -> None: ...

@@ -1,0 +1,74 @@
+import json
+from argparse import ArgumentTypeError
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.utils.translation import gettext as _
+
+from django_retention.api import execute
+from django_retention.config.options import ARGUMENT_READERS
+from django_retention.engine.run import Watcher
+from django_retention.management.progress import Bars, Lines
+from django_retention.management.summary import print_notices, print_summary
+from django_retention.management.terminal import cancel_on_signals, console_on
+from django_retention.results import PruneError, Reason
+
+
+class Command(BaseCommand):
+    help = "Deletes the rows that RETENTION says have expired, in short batches."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        add = parser.add_argument
+        add("only", nargs="*", metavar="domain[.key]", help="Prune only these policies.")
+        add("--max-rows", metavar="N", help="Delete at most this many rows of each table.")
+        add("--max-batches", metavar="N", help="Delete at most this many batches of each table.")
+        add("--max-duration", metavar="TIME", help="Stop after this long, such as 10m.")
+        add("--pause-ms", metavar="N", help="Wait this long between batches.")
+        add("--retention", metavar="JSON", type=_policies, help="Policies for this call alone.")
+        add("--json", action="store_true", help="Print the results as a JSON list.")
+        mode = parser.add_mutually_exclusive_group().add_argument
+        mode("--dry-run", action="store_true", help="Show what would go, and write nothing.")
+        mode("--indexes-only", action="store_true", help="Build the indexes, and delete nothing.")
+
+    def handle(self, *_args: Any, **options: Any) -> None:
+        arguments = {name: options[name] for name in (*ARGUMENT_READERS, "dry_run", "retention")}
+        for name, value in arguments.items():
+            # An unset shell variable must not lift a bound.
+            if isinstance(value, str) and not value.strip():
+                raise CommandError(_("--%s was given no value.") % name.replace("_", "-"))
+        arguments["only"] = options["only"] or None
+        output = self.stderr if options["json"] else self.stdout
+        console = console_on(output, no_color=options["no_color"])
+        watchers: list[Watcher] = []
+        if options["verbosity"]:
+            watchers.append(Bars(console) if console.is_interactive else Lines(console))
+        try:
+            with cancel_on_signals() as arguments["cancel"]:
+                run = execute(arguments, watchers, indexes_only=options["indexes_only"])
+            if options["json"]:
+                self.stdout.write(json.dumps([each.as_json() for each in run.results()], indent=2))
+            elif options["verbosity"]:
+                print_summary(console, run, indexes_only=options["indexes_only"])
+            if options["verbosity"]:
+                print_notices(console, run)
+            run.raise_if_failed()
+        except (ImproperlyConfigured, PruneError) as error:
+            raise CommandError(error) from error
+        if any(job.reason is Reason.NO_INDEX for job in run.jobs):
+            raise CommandError(_("An index could not be built."))
+
+
+def _policies(text: str) -> object:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(items := dict(pairs)) < len(pairs):
+            raise ValueError(_("a key is given twice"))
+        return items
+
+    try:
+        policies = json.loads(text, object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise ArgumentTypeError(_("not valid JSON: %s") % error) from error
+    if not isinstance(policies, dict):
+        raise ArgumentTypeError(_('expected an object, such as {"app": {"Model": {...}}}'))
+    return policies

@@ -1,0 +1,72 @@
+"""Shows a call while it runs: bars on a terminal, and plain lines anywhere else."""
+
+import time
+from contextlib import suppress
+
+from django.utils.translation import gettext as _
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+
+from django_retention.backends.base import Batch, Busy
+from django_retention.engine.job import Job
+from django_retention.engine.run import Run, Watcher
+
+SECONDS_BETWEEN_LINES = 10
+
+
+class Bars(Watcher):
+    def __init__(self, console: Console) -> None:
+        self._progress = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TextColumn("{task.fields[status]}", markup=False),
+            TimeRemainingColumn(),
+            console=console,
+            transient=True,
+            refresh_per_second=5,
+        )
+        self._tasks: dict[Job, TaskID] = {}
+        self._totals: dict[Job, int] = {}
+        self._began: dict[Job, float] = {}
+
+    def run_started(self, run: Run) -> None:
+        self._max_rows = run.options.max_rows
+        self._progress.start()
+
+    def admit(self, job: Job) -> None:
+        status = _("preparing the index")
+        self._tasks[job] = self._progress.add_task(job.policy.name, total=None, status=status)
+
+    def table_started(self, job: Job) -> None:
+        rows = 0
+        with suppress(Busy):
+            rows = job.pruner.estimate().rows if job.pruner else 0
+        self._totals[job] = rows if self._max_rows is None else min(rows, self._max_rows)
+        self._began[job] = time.monotonic()
+        self._progress.update(self._tasks[job], total=self._totals[job], status="")
+
+    def batch_done(self, job: Job, batch: Batch, seconds: float) -> None:  # noqa: ARG002
+        total = max(self._totals[job], job.parents)
+        rate = job.parents / (time.monotonic() - self._began[job])
+        counts = {"rows": f"{job.parents:,}", "total": f"{total:,}", "rate": f"{rate:,.0f}"}
+        status = _("%(rows)s of about %(total)s, %(rate)s a second") % counts
+        self._progress.update(self._tasks[job], completed=job.parents, total=total, status=status)
+
+    def table_finished(self, job: Job) -> None:
+        if job in self._tasks:
+            self._progress.remove_task(self._tasks[job])
+
+    def run_finished(self, run: Run) -> None:  # noqa: ARG002
+        self._progress.stop()
+
+
+class Lines(Watcher):
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._last_line_at = time.monotonic()
+
+    def batch_done(self, job: Job, batch: Batch, seconds: float) -> None:  # noqa: ARG002
+        if time.monotonic() - self._last_line_at >= SECONDS_BETWEEN_LINES:
+            self._last_line_at = time.monotonic()
+            counts = {"name": job.policy.name, "rows": f"{job.parents:,}"}
+            self._console.print(_("%(name)s: %(rows)s so far") % counts)

@@ -1,0 +1,44 @@
+"""What the commands share: a console, and a clean stop on Ctrl-C and SIGTERM."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from django.core.management.base import OutputWrapper
+from rich.console import Console
+
+from django_retention.engine.cancel import Cancel
+
+WIDTH_WITHOUT_TERMINAL = 10_000  # so that no line in a log is wrapped or cut
+
+
+def console_on(output: OutputWrapper, *, no_color: bool = False) -> Console:
+    """Prints text as it is given: nothing in it is read as markup."""
+    stream: Any = output._out  # the wrapper would end every write with a newline
+    return Console(
+        file=stream,
+        width=None if output.isatty() else WIDTH_WITHOUT_TERMINAL,
+        force_terminal=None if output.isatty() else False,
+        no_color=no_color or None,
+        markup=False,
+        emoji=False,
+        highlight=False,
+    )
+
+
+@contextmanager
+def cancel_on_signals() -> Iterator[Cancel]:
+    """The first signal asks for a stop. The second has its usual effect."""
+    cancel = Cancel()
+    with ExitStack() as restore:
+
+        def stop(*_args: object) -> None:
+            cancel.set()
+            restore.close()
+
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                restore.callback(signal.signal, number, signal.signal(number, stop))
+        yield cancel

@@ -1,0 +1,35 @@
+"""Keeps our SQLite indexes out of a migration's way: SQLite cannot drop an indexed column."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from django.db import connections
+
+NAME = r"""("(?:[^"]|"")+"|`[^`]+`|\w+)"""
+DROP_COLUMN = rf"\s*ALTER\s+TABLE\s+{NAME}\s+DROP\s+(?:COLUMN\s+)?{NAME}"
+OUR_INDEXES = r"""
+SELECT DISTINCT i.name FROM pragma_index_list(%s) i, pragma_index_info(i.name) c
+WHERE c.name = %s COLLATE NOCASE AND i.name LIKE 'retention\_%%' ESCAPE '\'
+"""
+
+
+def before_migrations(using: str, **_kwargs: Any) -> None:
+    connection = connections[using]
+    if connection.vendor == "sqlite" and _make_way not in connection.execute_wrappers:
+        connection.execute_wrappers.insert(0, _make_way)
+
+
+def after_migrations(using: str, **_kwargs: Any) -> None:
+    if _make_way in connections[using].execute_wrappers:
+        connections[using].execute_wrappers.remove(_make_way)
+
+
+def _make_way(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:  # noqa: FBT001
+    if dropped := re.match(DROP_COLUMN, sql, re.IGNORECASE):
+        connection = context["connection"]
+        with connection.cursor() as cursor:
+            cursor.execute(OUR_INDEXES, [name.strip('"`') for name in dropped.groups()])
+            for (index,) in cursor.fetchall():
+                cursor.execute(f"DROP INDEX {connection.ops.quote_name(index)}")
+    return execute(sql, params, many, context)

@@ -1,0 +1,119 @@
+"""The tables of a unit, and the references that tie them to the policy's table."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any
+
+from django.db.models import Field, Model
+
+from django_retention.config.policies import TABLE_LABEL_PREFIX
+
+
+class Expression(str):
+    """SQL from an app's own declaration that stands where a column name would."""
+
+    __slots__ = ()
+
+
+class Action(Enum):
+    CASCADE = auto()
+    ANCESTOR = auto()  # up multi-table inheritance: the other half of the same row
+    PROTECT = auto()
+    RESTRICT = auto()  # protects, unless the referring row is in the same unit
+    SET = auto()
+    DATABASE_SET = auto()
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    model: type[Model] | None = None
+
+    @property
+    def label(self) -> str:
+        return self.model._meta.label if self.model else TABLE_LABEL_PREFIX + self.name
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Edge:
+    """Rows of `child` whose `columns` hold the `parent_columns` of a row that is going."""
+
+    parent: Table
+    parent_columns: tuple[str, ...]
+    child: Table
+    columns: tuple[str, ...]
+    action: Action
+    field: "Field[Any, Any] | None" = None
+    value: Callable[[], Any] | None = None  # what SET writes
+    content_type: tuple[str, type[Model]] | None = None  # a generic relation's column and model
+    needs_declaring: bool = False
+
+    @property
+    def label(self) -> str:
+        name = self.field.name if self.field else ", ".join(self.columns)
+        return f"{self.child.label}.{name}"
+
+    @property
+    def deletes(self) -> bool:
+        return self.action in {Action.CASCADE, Action.ANCESTOR}
+
+    @property
+    def protects(self) -> bool:
+        return self.action in {Action.PROTECT, Action.RESTRICT}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForeignKey:
+    """A constraint, as the database's catalogue describes it."""
+
+    table: str
+    is_table: Callable[[str], bool]  # whether a model's `db_table` names the same table
+    columns: tuple[str, ...]
+    parent_columns: tuple[str, ...]
+    rule: str  # CASCADE, SET NULL, SET DEFAULT, RESTRICT or NO ACTION
+
+
+@dataclass(frozen=True, kw_only=True)
+class Graph:
+    root: Table
+    edges: tuple[Edge, ...] = ()
+    senders: dict[Table, type[Model]] = field(default_factory=dict)  # of Django's delete signals
+
+    def edges_from(self, table: Table) -> Iterator[Edge]:
+        return (edge for edge in self.edges if edge.parent == table)
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        """The tables that lose rows, each before those it refers to, as far as cycles allow."""
+        losing = dict.fromkeys([self.root, *(edge.child for edge in self.edges if edge.deletes)])
+        ordered: list[Table] = []
+        seen: set[Table] = set()
+
+        def visit(table: Table) -> None:
+            if table in losing and table not in seen:
+                seen.add(table)
+                for edge in self.edges_from(table):
+                    if edge.action in {Action.CASCADE, Action.RESTRICT}:
+                        visit(edge.child)
+                ordered.append(table)
+
+        for table in losing:
+            visit(table)
+        return ordered
+
+    @cached_property
+    def back_edges(self) -> list[Edge]:
+        """References that the order of `tables` cannot honour."""
+        position = {table: index for index, table in enumerate(self.tables)}
+        return [
+            edge
+            for edge in self.edges
+            if edge.action in {Action.CASCADE, Action.RESTRICT}
+            and position.get(edge.child, -1) >= position[edge.parent]
+        ]
+
+    @cached_property
+    def protectors(self) -> set[Table]:
+        return {edge.child for edge in self.edges if edge.protects}
