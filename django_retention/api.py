@@ -29,7 +29,9 @@ class PruneArguments(TypedDict, total=False):
     dry_run: bool
 
 
-def prune(only: Sequence[str] | None = None, **arguments: Unpack[PruneArguments]) -> list[PruneResult]:
+def prune(
+    only: Sequence[str] | None = None, **arguments: Unpack[PruneArguments]
+) -> list[PruneResult]:
     """Delete expired rows in batches, and return a result for each table. See docs/api.md."""
     run = execute({"only": only, **arguments})
     run.raise_if_failed()

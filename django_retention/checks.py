@@ -19,13 +19,15 @@ def find_faults() -> Faults:
 
 
 def check_settings(**_kwargs: Any) -> list[CheckMessage]:
-    from django_retention.backends import backend_for  # noqa: PLC0415 (kept out of start-up)
+    from django_retention.backends import backend_for
 
     faults = find_faults()
     for policy in read_policies(Faults()):
         with faults.at(policy.path):
             backend_for(policy.alias)
     return [
-        Error(fault.refusal.message, hint=fault.refusal.hint, obj=fault.path, id=fault.refusal.code.id)
+        Error(
+            fault.refusal.message, hint=fault.refusal.hint, obj=fault.path, id=fault.refusal.code.id
+        )
         for fault in faults
     ]

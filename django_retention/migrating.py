@@ -25,7 +25,7 @@ def after_migrations(using: str, **_kwargs: Any) -> None:
         connections[using].execute_wrappers.remove(_make_way)
 
 
-def _make_way(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:  # noqa: FBT001
+def _make_way(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:
     if dropped := re.match(DROP_COLUMN, sql, re.IGNORECASE):
         connection = context["connection"]
         with connection.cursor() as cursor:

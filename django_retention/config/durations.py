@@ -42,7 +42,7 @@ def parse_duration(value: object) -> timedelta:
 def _parse(value: object) -> timedelta:
     if isinstance(value, timedelta):
         return value
-    if isinstance(value, int | float) and not isinstance(value, bool) and value == value:  # noqa: PLR0124 (NaN)
+    if isinstance(value, int | float) and not isinstance(value, bool) and value == value:
         return _bare_number(value)
     if not isinstance(value, str) or not (match := PATTERN.fullmatch(value.strip())):
         raise _unreadable(value)

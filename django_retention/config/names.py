@@ -23,7 +23,7 @@ def find(name: str, choices: Iterable[str]) -> str | None:
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
-    from difflib import get_close_matches  # noqa: PLC0415 (kept out of a clean start-up)
+    from difflib import get_close_matches
 
     spellings = {fold(choice): choice for choice in choices}
     if close := get_close_matches(fold(name)[:200], spellings, n=1):

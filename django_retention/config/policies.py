@@ -119,7 +119,7 @@ def parse_policies(
     return list(policies.values())
 
 
-def _parse_key(  # noqa: PLR0913
+def _parse_key(
     domain: str, key: str, raw: object, path: str, standing: Sequence[Policy] | None, faults: Faults
 ) -> list[Policy]:
     stated = values.read_options(raw, READERS, path, POLICY_EXAMPLE, faults)

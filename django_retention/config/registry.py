@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model, Q
+from django.utils.functional import Promise
 
 from django_retention.config.names import fold
 
@@ -45,17 +46,17 @@ class Declaration:
 
 
 declarations: dict[tuple[tuple[str, str], type[Model]], Declaration] = {}
-reservations: dict[tuple[str, str | None], str] = {}
+reservations: dict[tuple[str, str | None], str | Promise] = {}
 
 
-def register(  # noqa: PLR0913
+def register(
     model: type[Model],
     *,
     anchor: str,
     domain: str | None = None,
     key: str | None = None,
     epoch: Epoch | None = None,
-    filter: FilterSource | None = None,  # noqa: A002
+    filter: FilterSource | None = None,
     protect: FilterSource | None = None,
     cascade: Iterable[str] = (),
     follow: Iterable[Any] = (),
@@ -83,6 +84,6 @@ def register(  # noqa: PLR0913
     declarations[declaration.address, model] = declaration
 
 
-def reserve(domain: str, key: str | None, reason: str) -> None:
+def reserve(domain: str, key: str | None, reason: str | Promise) -> None:
     """Explain why a key, or with `None` a whole domain, can have no policy."""
     reservations[fold(domain), key and fold(key)] = reason

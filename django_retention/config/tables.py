@@ -40,9 +40,9 @@ def find_tables(domain: str, key: str) -> list[Declaration]:
     address = fold(domain), fold(key)
     if declared := [each for each in declarations.values() if each.address == address]:
         return declared
+    _check_reserved(domain, key)
     if model := find_model(domain, key):
         return [_declaration_of(model)]
-    _check_reserved(domain, key)
     _check_reserved(domain, None)
     keys = [each.key for each in declarations.values() if each.address[0] == address[0]]
     hint = suggest(key, [*_models_of(domain), *keys])

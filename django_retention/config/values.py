@@ -52,9 +52,7 @@ def whole_number(lowest: int, highest: int = 10**18) -> Callable[[object], int]:
     def read(value: object) -> int:
         number = value
         digits = isinstance(value, str) and re.fullmatch(r"[0-9](_?[0-9]){0,18}", value.strip())
-        if isinstance(value, str) and digits:
-            number = int(value)
-        elif isinstance(value, float) and value.is_integer():
+        if (isinstance(value, str) and digits) or (isinstance(value, float) and value.is_integer()):
             number = int(value)
         if type(number) is int and lowest <= number <= highest:
             return number

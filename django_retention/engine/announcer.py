@@ -39,4 +39,6 @@ class Announcer(Watcher):
             job.reason or "done",
             exc_info=job.error,
         )
-        signals.table_pruned.send_robust(job.policy.model, results=job.results(), seconds=job.seconds)
+        signals.table_pruned.send_robust(
+            job.policy.model, results=job.results(), seconds=job.seconds
+        )

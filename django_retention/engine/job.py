@@ -41,7 +41,7 @@ class Job:
 
     @property
     def error_text(self) -> str | None:
-        return self.error and f"{type(self.error).__name__}: {self.error}".strip()
+        return None if self.error is None else f"{type(self.error).__name__}: {self.error}".strip()
 
     def count(self, batch: Batch) -> None:
         self.parents += batch.parents

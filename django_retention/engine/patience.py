@@ -25,7 +25,7 @@ class Patience:
     def back_off(self, attempt_began: float) -> bool:
         """Wait a little after a failed attempt, and say whether to make another."""
         longest = min(0.01 + self._spent / 10, LONGEST_BACKOFF_SECONDS)
-        cancelled = self._cancel.wait(random.uniform(0, longest))  # noqa: S311
+        cancelled = self._cancel.wait(random.uniform(0, longest))
         self._spent += time.monotonic() - attempt_began
         return not cancelled and self._spent < LIMIT_SECONDS
 

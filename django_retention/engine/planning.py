@@ -64,7 +64,9 @@ class _Planner:
             with self.faults.at(policy.path):
                 cutoff = self.host_time - policy.max_age
                 graph = build_graph(policy)
-                jobs.append(Job(policy=policy, alias=policy.alias, graph=graph, planned_cutoff=cutoff))
+                jobs.append(
+                    Job(policy=policy, alias=policy.alias, graph=graph, planned_cutoff=cutoff)
+                )
         return jobs
 
     def plan(self, job: Job) -> Plan | None:
@@ -117,7 +119,7 @@ class _Planner:
             self.faults.add(job.policy.path, Refusal(Code.TABLE, str(error), hint))
         except Busy:
             job.reason = Reason.CANCELLED if self.run.cancel.is_set() else Reason.LOCKED
-        except Exception as error:  # noqa: BLE001 (reported, and the other tables go on)
+        except Exception as error:
             job.fail(error)
             if backend:
                 backend.recover()

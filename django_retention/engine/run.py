@@ -43,7 +43,7 @@ class Watcher:
     def objection(self, job: Job) -> Reason | None:
         """Asked before every batch and during every wait. A reason ends the table."""
 
-    def holds(self, job: Job) -> Sequence[Guard]:  # noqa: ARG002
+    def holds(self, job: Job) -> Sequence[Guard]:
         """Asked before every batch."""
         return ()
 

@@ -48,7 +48,9 @@ class _Runner:
     def __init__(self, run: Run) -> None:
         self.run = run
         duration = run.options.max_duration
-        self.deadline = math.inf if duration is None else time.monotonic() + duration.total_seconds()
+        self.deadline = (
+            math.inf if duration is None else time.monotonic() + duration.total_seconds()
+        )
         self.loops: dict[Job, Loop] = {}
         # For a table with skipped rows: the batches of those that may free them, when it began.
         self.seen: dict[Job, int] = {}
@@ -153,6 +155,6 @@ class _Runner:
             yield
         except Busy:
             job.reason = Reason.CANCELLED if self.run.cancel.is_set() else Reason.LOCKED
-        except Exception as error:  # noqa: BLE001 (raised when the other tables have had their turn)
+        except Exception as error:
             job.fail(error)
             backend_for(job.alias).recover()

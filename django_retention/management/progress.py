@@ -45,7 +45,7 @@ class Bars(Watcher):
         self._began[job] = time.monotonic()
         self._progress.update(self._tasks[job], total=self._totals[job], status="")
 
-    def batch_done(self, job: Job, batch: Batch, seconds: float) -> None:  # noqa: ARG002
+    def batch_done(self, job: Job, batch: Batch, seconds: float) -> None:
         total = max(self._totals[job], job.parents)
         rate = job.parents / (time.monotonic() - self._began[job])
         counts = {"rows": f"{job.parents:,}", "total": f"{total:,}", "rate": f"{rate:,.0f}"}
@@ -56,7 +56,7 @@ class Bars(Watcher):
         if job in self._tasks:
             self._progress.remove_task(self._tasks[job])
 
-    def run_finished(self, run: Run) -> None:  # noqa: ARG002
+    def run_finished(self, run: Run) -> None:
         self._progress.stop()
 
 
@@ -65,7 +65,7 @@ class Lines(Watcher):
         self._console = console
         self._last_line_at = time.monotonic()
 
-    def batch_done(self, job: Job, batch: Batch, seconds: float) -> None:  # noqa: ARG002
+    def batch_done(self, job: Job, batch: Batch, seconds: float) -> None:
         if time.monotonic() - self._last_line_at >= SECONDS_BETWEEN_LINES:
             self._last_line_at = time.monotonic()
             counts = {"name": job.policy.name, "rows": f"{job.parents:,}"}

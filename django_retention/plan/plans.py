@@ -46,7 +46,10 @@ class Plan:
             table: sender
             for table, sender in self.graph.senders.items()
             if self.policy.signals
-            and (signals.pre_delete.has_listeners(sender) or signals.post_delete.has_listeners(sender))
+            and (
+                signals.pre_delete.has_listeners(sender)
+                or signals.post_delete.has_listeners(sender)
+            )
         }
 
     def may_free(self, other: "Plan") -> bool:

@@ -85,7 +85,7 @@ class MySQL(SqlBackend):
                 self.execute(Sql(SET_TIMEOUTS, saved))
 
     @contextmanager
-    def transaction(self, *, durable: bool) -> Iterator[None]:  # noqa: ARG002
+    def transaction(self, *, durable: bool) -> Iterator[None]:
         nested = self.connection.in_atomic_block
         with self.translating_errors(), transaction.atomic(self.connection.alias):
             if not nested:
@@ -98,10 +98,8 @@ class MySQL(SqlBackend):
 
     def index_statements(self, table: Table, columns: Sequence[str]) -> list[str]:
         name = catalogue.quoted(self.index_name(table.name, columns))
-        return [
-            f"ALTER TABLE {self.connection.ops.quote_name(table.name)} "
-            f"ADD INDEX {name} {self.index_columns(columns)}, ALGORITHM=INPLACE, LOCK=NONE"
-        ]
+        change = f"ADD INDEX {name} {self.index_columns(columns)}, ALGORITHM=INPLACE, LOCK=NONE"
+        return [f"ALTER TABLE {self.connection.ops.quote_name(table.name)} {change}"]
 
     def build_index(self, statement: str, cancel: Event) -> None:
         with closing(self.connection.copy()) as builder:
@@ -120,9 +118,9 @@ class MySQL(SqlBackend):
         for table in known:
             self._indexes_of(table)
 
-    def guess_rows(self, table: Table, source: Sql) -> int:  # noqa: ARG002
+    def guess_rows(self, table: Table, source: Sql) -> int:
         with self.translating_errors(), self.cursor() as cursor:
-            cursor.execute(f"EXPLAIN SELECT 1 FROM {source.text}", source.params)  # noqa: S608
+            cursor.execute(f"EXPLAIN SELECT 1 FROM {source.text}", source.params)
             names = [column[0] for column in cursor.description]
             step = dict(zip(names, cursor.fetchone(), strict=True))
         return int(int(step["rows"] or 0) * float(step.get("filtered") or 100) / 100)

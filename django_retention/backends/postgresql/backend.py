@@ -79,7 +79,7 @@ class PostgreSQL(SqlBackend):
             return Sql(f"{names[0]} = ANY(%s)", arrays)
         types = self.shape(table).types
         casts = ", ".join(f"%s::{types[name]}[]" for name in columns)
-        among = Sql(f"({', '.join(names)}) IN (SELECT * FROM unnest({casts}))", arrays)  # noqa: S608
+        among = Sql(f"({', '.join(names)}) IN (SELECT * FROM unnest({casts}))", arrays)
         return Sql(f"{names[1]} = ANY(%s)", arrays[1:]) & among if "ctid" in columns else among
 
     def recheck(self, table: Table, condition: Sql) -> Sql:
@@ -97,7 +97,7 @@ class PostgreSQL(SqlBackend):
             return list(cursor.fetchall())
 
     def cursor(self) -> Any:
-        from psycopg import ClientCursor  # noqa: PLC0415
+        from psycopg import ClientCursor
 
         self.connection.ensure_connection()
         with self.connection.wrap_database_errors:
@@ -139,8 +139,8 @@ class PostgreSQL(SqlBackend):
     def build_index(self, statement: str, cancel: Event) -> None:
         indexes.build_index(self, statement, cancel)
 
-    def guess_rows(self, table: Table, source: Sql) -> int:  # noqa: ARG002
-        explain = Sql(f"EXPLAIN (FORMAT JSON) SELECT 1 FROM {source.text}", source.params)  # noqa: S608
+    def guess_rows(self, table: Table, source: Sql) -> int:
+        explain = Sql(f"EXPLAIN (FORMAT JSON) SELECT 1 FROM {source.text}", source.params)
         return int(self.query(explain)[0][0][0]["Plan"]["Plan Rows"])
 
 

@@ -39,7 +39,7 @@ FROM pg_constraint k JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON 
 WHERE contype = 'f' AND confrelid = ANY(ARRAY(SELECT oid FROM family)) AND NOT EXISTS (
     SELECT FROM pg_constraint whole WHERE whole.oid = k.conparentid
       AND whole.confrelid = ANY(ARRAY(SELECT oid FROM family)))
-"""  # noqa: S608
+"""
 
 INDEXES = f"""{FAMILY}
 SELECT nspname::text, c.relname::text, ARRAY(
@@ -50,7 +50,7 @@ SELECT nspname::text, c.relname::text, ARRAY(
     WHERE indrelid = c.oid AND i.relam = 403)::json[]::text[]
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 WHERE c.oid = ANY(ARRAY(SELECT oid FROM family)) AND relkind = 'r' ORDER BY c.oid
-"""  # noqa: S608
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +92,9 @@ def shape_of(dialect: Dialect, table: Table) -> Shape:
 
 
 def foreign_keys_to(dialect: Dialect, table: Table) -> list[ForeignKey]:
-    def constraint(schema: str, name: str, visible: bool, rule: str, *columns: list[str]) -> ForeignKey:  # noqa: FBT001
+    def constraint(
+        schema: str, name: str, visible: bool, rule: str, *columns: list[str]
+    ) -> ForeignKey:
         spellings = {quoted(schema, name), *([quoted(name)] if visible else [])}
         return ForeignKey(
             table=name if visible and '"' not in name else quoted(schema, name),

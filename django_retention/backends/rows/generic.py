@@ -11,14 +11,14 @@ from django_retention.plan.graph import Edge
 
 
 def generic_references(edge: Edge, values: Sequence[Row], connection: Any) -> Match:
-    assert edge.content_type is not None  # noqa: S101
-    assert edge.field is not None  # noqa: S101
+    assert edge.content_type is not None
+    assert edge.field is not None
     column, owner = edge.content_type
     content_types = apps.get_model("contenttypes", "ContentType").objects
     try:
         # Not `get_for_model`, which would write the row that is missing.
         content_type = content_types.db_manager(connection.alias).get_by_natural_key(
-            owner._meta.app_label, owner._meta.model_name
+            owner._meta.app_label, str(owner._meta.model_name)
         )
     except ObjectDoesNotExist:
         return Match(edge.child, edge.columns, [])

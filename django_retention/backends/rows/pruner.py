@@ -114,14 +114,16 @@ class RowPruner(Pruner):
         limit = min(limit, self._parents_that_fit)
         return self._candidates.look(limit, spans=spans, screen=self._screen)
 
-    def delete(self, limit: int, allowance: int | None) -> Batch:  # noqa: ARG002
+    def delete(self, limit: int, allowance: int | None) -> Batch:
         limit = min(limit, self._parents_that_fit)
         span = self._candidates.take_span(limit if self._direct else 0)
         keys = [] if span else self._candidates.take_keys(limit)
         if not span and not keys:
             return Batch()
         try:
-            batch = self._delete_directly(span or keys, limit) if self._direct else self._units(keys)
+            batch = (
+                self._delete_directly(span or keys, limit) if self._direct else self._units(keys)
+            )
         except (Busy, Referenced, TooMany, _NotAsFound) as setback:
             self._recover(setback, span or keys)
             if isinstance(setback, Busy):

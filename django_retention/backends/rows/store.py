@@ -70,7 +70,7 @@ class Store(ABC):
 
     @abstractmethod
     def transaction(self, *, durable: bool) -> AbstractContextManager[None]:
-        """A short transaction. Unless `durable`, a crash may undo it whole until the session ends."""
+        """A short transaction. Unless `durable`, a crash in the session may undo it whole."""
 
     @abstractmethod
     def translating_errors(self) -> AbstractContextManager[None]:

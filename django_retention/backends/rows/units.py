@@ -48,7 +48,9 @@ class Units:
 
     def references(self, edge: Edge, rows: Iterable[Row] | None = None) -> Match:
         """What refers through `edge` to these rows, or to all of the parent table's here."""
-        values = self._referred_values(edge, self.rows[edge.parent].values() if rows is None else rows)
+        values = self._referred_values(
+            edge, self.rows[edge.parent].values() if rows is None else rows
+        )
         return self.store.references(edge, [value for value in values if None not in value])
 
     def referred_by(self, edge: Edge, reference: Row) -> list[Node]:

@@ -64,11 +64,11 @@ class Dialect(Backend):
     def row_list(self, rows: str) -> str:
         return rows
 
-    def recheck(self, table: Table, condition: Sql) -> Sql:  # noqa: ARG002
+    def recheck(self, table: Table, condition: Sql) -> Sql:
         """The condition, in a form that tempts no planner away from the key's index."""
         return Sql(f"({condition.text}) IS TRUE", condition.params)
 
-    def source(self, table: Table, columns: Sequence[str]) -> str:  # noqa: ARG002
+    def source(self, table: Table, columns: Sequence[str]) -> str:
         """The FROM item of a statement that locks rows it finds by these columns."""
         return self.quote(table.name)
 
@@ -80,7 +80,7 @@ class Dialect(Backend):
             return ""
         return " FOR UPDATE NOWAIT" if lock is Lock.OR_FAIL else " FOR UPDATE SKIP LOCKED"
 
-    def date_shape(self, column: str) -> str | None:  # noqa: ARG002
+    def date_shape(self, column: str) -> str | None:
         """A test that the column holds a date, where it could hold anything."""
         return None
 
@@ -93,7 +93,7 @@ class Dialect(Backend):
         names = (f"({name})" if isinstance(name, Expression) else quote(name) for name in columns)
         return f"({', '.join(names)})"
 
-    def query(self, statement: Sql, *, in_index_order: bool = False) -> list[Row]:  # noqa: ARG002
+    def query(self, statement: Sql, *, in_index_order: bool = False) -> list[Row]:
         with self.translating_errors(), self.cursor() as cursor:
             cursor.execute(statement.text, statement.params)
             return list(cursor.fetchall())

@@ -24,7 +24,7 @@ def anchor_index(plan: Plan) -> Index:
 
 
 def ensure_indexes(
-    dialect: Dialect, plan: Plan, cancel: Event, indexed: bool  # noqa: FBT001
+    dialect: Dialect, plan: Plan, cancel: Event, indexed: bool
 ) -> tuple[list[str], bool]:
     """Notices for the indexes that are still missing, and whether the anchor has one."""
     notices = [] if indexed else _ensure(dialect, anchor_index(plan), cancel)
@@ -42,7 +42,7 @@ def _ensure(dialect: Dialect, index: Index, cancel: Event) -> list[str]:
     try:
         while statements:
             if cancel.is_set():
-                raise IndexUnavailable(_("cancelled"))  # noqa: TRY301
+                raise IndexUnavailable(_("cancelled"))
             dialect.build_index(statements[0], cancel)
             del statements[0]
     except (DatabaseError, Busy, IndexUnavailable) as error:
@@ -56,7 +56,10 @@ def _ensure(dialect: Dialect, index: Index, cancel: Event) -> list[str]:
 
 
 def run_watched(
-    builder: Any, statement: str, objection: Callable[[], str | None], interrupt: Callable[[], object]
+    builder: Any,
+    statement: str,
+    objection: Callable[[], str | None],
+    interrupt: Callable[[], object],
 ) -> None:
     """Run a statement on another connection, leaving this thread free to stop it."""
 

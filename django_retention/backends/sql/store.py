@@ -74,7 +74,9 @@ class SqlStore(SqlTables):
             where = self._anchored(">=" if inclusive else ">", lower) & where
         # Only the one row that is returned is converted.
         inner = self._expired.select(
-            [f"{self._anchor} AS anchor"], where, f" ORDER BY {self._anchor} LIMIT 1 OFFSET {offset}"
+            [f"{self._anchor} AS anchor"],
+            where,
+            f" ORDER BY {self._anchor} LIMIT 1 OFFSET {offset}",
         )
         outer = f"SELECT {self.dialect.verbatim('found.anchor')} FROM ({inner.text}) found"
         rows = self.dialect.query(Sql(outer, inner.params), in_index_order=True)
@@ -109,7 +111,7 @@ class SqlStore(SqlTables):
         return self._matching_keys(self._expired, self._where, self.by_key(self.root, keys))
 
     def guarded(self, guard: Guard, keys: Sequence[Key]) -> list[Key]:
-        assert guard.table.model is not None  # noqa: S101
+        assert guard.table.model is not None
         if guard not in self._guards:
             self._guards[guard] = Selection(self.connection, guard.table.model, guard.condition)
         selection = self._guards[guard]

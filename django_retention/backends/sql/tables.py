@@ -47,7 +47,9 @@ class SqlTables(Store):
         for where in self.conditions(match):
             tail = "" if limit is None else f" LIMIT {limit - len(rows)}"
             tail += self.dialect.lock_clause(lock)
-            rows += self.dialect.query(self._select(self.outputs(match.table, columns), match, where, tail))
+            rows += self.dialect.query(
+                self._select(self.outputs(match.table, columns), match, where, tail)
+            )
         return rows
 
     def present(self, match: Match) -> list[Row]:
@@ -63,16 +65,20 @@ class SqlTables(Store):
         for where in self.conditions(match):
             tail = "" if limit is None else f" LIMIT {limit - total}"
             rows = self._select(["1"], match, where, tail)
-            total += self.dialect.query(Sql(f"SELECT COUNT(*) FROM ({rows.text}) found", rows.params))[0][0]
+            total += self.dialect.query(
+                Sql(f"SELECT COUNT(*) FROM ({rows.text}) found", rows.params)
+            )[0][0]
         return total
 
     def delete(self, match: Match, also: Sql | None = None) -> int:
         head = self.dialect.delete_from(match.table, match.columns)
         wheres = (where & also if also else where for where in self.conditions(match))
-        return sum(self.dialect.execute(Sql(f"{head} WHERE {each.text}", each.params)) for each in wheres)
+        return sum(
+            self.dialect.execute(Sql(f"{head} WHERE {each.text}", each.params)) for each in wheres
+        )
 
     def update(self, match: Match, edge: Edge, value: Any) -> int:
-        assert edge.field is not None  # noqa: S101 (only a model's own handler sets a value)
+        assert edge.field is not None
         field = edge.field
         with self.translating_errors():
             return sum(
@@ -100,8 +106,10 @@ class SqlTables(Store):
 
     def _select(self, outputs: Sequence[str], match: Match, where: Sql, tail: str = "") -> Sql:
         source = self.dialect.source(match.table, match.columns)
-        return Sql(f"SELECT {', '.join(outputs)} FROM {source} WHERE {where.text}{tail}", where.params)
+        return Sql(
+            f"SELECT {', '.join(outputs)} FROM {source} WHERE {where.text}{tail}", where.params
+        )
 
     def _matching(self, model: type[Model], where: Sql) -> QuerySet[Any]:
-        condition = RawSQL(where.text, where.params, BooleanField())  # noqa: S611
+        condition = RawSQL(where.text, where.params, BooleanField())
         return QuerySet(model, using=self.connection.alias).filter(condition)

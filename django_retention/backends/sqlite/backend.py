@@ -56,7 +56,7 @@ class SQLite(SqlBackend):
         if rows[0][0] != "table":
             raise self.not_a_table(table)
         try:
-            self.query(Sql(f"SELECT {ROWID} FROM {self.quote(table.name)} LIMIT 0"))  # noqa: S608
+            self.query(Sql(f"SELECT {ROWID} FROM {self.quote(table.name)} LIMIT 0"))
         except OperationalError:  # WITHOUT ROWID
             return self._primary_key(table)
         return (ROWID,)
@@ -71,7 +71,9 @@ class SQLite(SqlBackend):
                     table='"' + name.replace('"', '""') + '"' if '"' in name else name,
                     is_table=lambda other, name=name: other.strip('"').lower() == name.lower(),  # type: ignore[misc]
                     columns=columns,
-                    parent_columns=parent_columns if parent_columns[0] else self._primary_key(table),
+                    parent_columns=parent_columns
+                    if parent_columns[0]
+                    else self._primary_key(table),
                     rule=rule,
                 )
             )
@@ -81,7 +83,7 @@ class SQLite(SqlBackend):
         return f"+{column}"  # an expression, which Python's type converters leave alone
 
     def row_list(self, rows: str) -> str:
-        return f"SELECT * FROM (VALUES {rows})"  # noqa: S608 (a bare VALUES list uses no index)
+        return f"SELECT * FROM (VALUES {rows})"
 
     def date_shape(self, column: str) -> str:
         # A number, or its digits as text, sorts before every date and would look ancient.
@@ -123,20 +125,24 @@ class SQLite(SqlBackend):
         """SQLite keeps no statistics, so test evenly spaced rowids."""
         name, rowid = self.quote(table.name), self.column(table, ROWID)
         if self.key(table) != (ROWID,):
-            capped = f"SELECT COUNT(*) FROM (SELECT 1 FROM {source.text} LIMIT 100000)"  # noqa: S608
+            capped = f"SELECT COUNT(*) FROM (SELECT 1 FROM {source.text} LIMIT 100000)"
             return int(self.query(Sql(capped, source.params))[0][0])
-        ends = f"SELECT (SELECT min({rowid}) FROM {name}), (SELECT max({rowid}) FROM {name})"  # noqa: S608
+        ends = f"SELECT (SELECT min({rowid}) FROM {name}), (SELECT max({rowid}) FROM {name})"
         lowest, highest = self.query(Sql(ends))[0]
         if lowest is None:
             return 0
         sample = range(lowest, highest + 1, max((highest - lowest) // SAMPLES, 1))
         joiner = "AND" if " WHERE " in source.text else "WHERE"
         among = f"{rowid} IN ({', '.join(map(str, sample))})"
-        hits = self.query(Sql(f"SELECT COUNT(*) FROM {source.text} {joiner} {among}", source.params))  # noqa: S608
+        hits = self.query(
+            Sql(f"SELECT COUNT(*) FROM {source.text} {joiner} {among}", source.params)
+        )
         return int(hits[0][0] * sample.step)
 
     def _primary_key(self, table: Table) -> tuple[str, ...]:
-        statement = Sql("SELECT name FROM pragma_table_info(%s) WHERE pk ORDER BY pk", [_bare(table)])
+        statement = Sql(
+            "SELECT name FROM pragma_table_info(%s) WHERE pk ORDER BY pk", [_bare(table)]
+        )
         return tuple(name for (name,) in self.query(statement))
 
 
