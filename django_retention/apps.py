@@ -6,6 +6,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_retention import migrating
 from django_retention.checks import check_settings, find_faults
+from django_retention.presets import register_installed
 
 
 class RetentionConfig(AppConfig):
@@ -14,6 +15,7 @@ class RetentionConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        register_installed()
         autodiscover_modules("retention")
         checks.register(check_settings, "retention")
         pre_migrate.connect(migrating.before_migrations)

@@ -1,0 +1,10 @@
+"""django-easy-audit."""
+
+from django.apps import AppConfig
+
+from django_retention.presets.declaring import register_if_present
+
+
+def declare(app: AppConfig) -> None:
+    for name in ("CRUDEvent", "LoginEvent", "RequestEvent"):
+        register_if_present(f"{app.label}.{name}", anchor="datetime")

@@ -1,0 +1,30 @@
+import reversion
+from reversion.models import Revision, Version
+
+from tests.presets.helpers import ago, command, keys_of, left_by
+from tests.presets.library.models import Page
+
+
+def edit(pages, text, days_ago):
+    with reversion.create_revision():
+        reversion.set_date_created(ago(days_ago))
+        for page in pages:
+            page.text = text
+            page.save()
+
+
+def test_revisions_go_as_under_deleterevisions(prune_at):
+    first, second = Page(), Page()
+    edit([first, second], "old", 91)
+    edit([first], "recent", 89)
+    edit([first], "current", 0)
+    tables = [Revision, Version, Page]
+    expected = left_by(command("deleterevisions", "--days=90"), tables)
+
+    prune_at("90d", "reversion", "revision")
+
+    assert keys_of(tables) == expected
+    assert Version.objects.count() == 2
+    Version.objects.get_for_object(first).last().revert()
+    first.refresh_from_db()
+    assert first.text == "recent"
