@@ -1,0 +1,1 @@
+"""Optional apps that declare the growth tables of other software."""

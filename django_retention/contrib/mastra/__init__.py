@@ -1,0 +1,1 @@
+"""Mastra's growth tables, as unmanaged models. See docs/mastra.md."""
