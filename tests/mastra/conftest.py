@@ -1,0 +1,58 @@
+import os
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import time_machine
+from django.core.management import call_command
+from django.db import connections
+
+from tests.mastra.catalogue import MAX_AGE
+from tests.mastra.mastra import mastra
+from tests.mastra.stores import STORES
+
+POSTGRESQL_LAYOUTS = {"schema": {"schema": "My-App"}}
+LAYOUTS = POSTGRESQL_LAYOUTS if os.environ["TEST_DATABASE"] == "postgresql" else {"plain": {}}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _project_database(django_db_blocker, tmp_path_factory):
+    """Tests swap whole stores in and out, so Django's test databases are not used."""
+    connections.settings["default"]["NAME"] = tmp_path_factory.mktemp("project") / "db.sqlite3"
+    with django_db_blocker.unblock():
+        call_command("migrate", verbosity=0)
+        yield
+        connections.close_all()
+
+
+@pytest.fixture(scope="session", params=LAYOUTS)
+def original(request, server):
+    """A store that Mastra wrote, with its `cutoff`. Tests work on copies."""
+    store = STORES[server.vendor](server, **LAYOUTS[request.param]).create()
+    store.cutoff = (datetime.now(UTC) - MAX_AGE - timedelta(seconds=1)).replace(microsecond=417_000)
+    store.cutoff_ms = round(store.cutoff.timestamp() * 1000)
+    mastra("seed", store, cutoff=store.cutoff_ms)
+    if server.vendor == "sqlite":
+        # The only times that come from libSQL's own clock, which cannot be turned back.
+        for table, column in {
+            "memory_run_fences": "retiredAt",
+            "workflow_run_owners": "updatedAt",
+        }.items():
+            store.query(f"""
+                UPDATE mastra_{table} SET {column} = {store.cutoff_ms} - (runId = 'last')
+                WHERE runId IN ('last', 'edge')
+            """)
+    return store
+
+
+@pytest.fixture
+def store(original):
+    """A copy on the alias `mastra`, at the moment when MAX_AGE gives the original's cutoff."""
+    now = original.cutoff + MAX_AGE
+    with original.copy().on("mastra") as copy, time_machine.travel(now, tick=False):
+        yield copy
+
+
+@pytest.fixture
+def empty(server):
+    with STORES[server.vendor](server).create().on("mastra") as store:
+        yield store

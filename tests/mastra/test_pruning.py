@@ -1,0 +1,181 @@
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
+
+from django_retention import PruneError, prune
+from django_retention.contrib.mastra.conditions import lends_state
+from django_retention.contrib.mastra.models import WorkflowRun
+from tests.mastra.catalogue import EVERYTHING, OLD, POLICY, YOUNG, deleted, policy
+
+MESSAGES = policy("memory.messages")
+RUNS = policy("workflows.workflowSnapshot")
+
+
+def test_a_dry_run_counts_what_a_prune_deletes(store):
+    before = store.rows(), store.indexes()
+    counted = deleted(prune(retention=EVERYTHING, dry_run=True))
+    assert (store.rows(), store.indexes()) == before
+    pruned = deleted(prune(retention=EVERYTHING))
+    # A dry run cannot see the runs that deleting their children will free.
+    runs = {"mastra_workflow_runs", "mastra_workflow_run_entries"}
+    assert [each for each in counted if each[0] not in runs] == [
+        each for each in pruned if each[0] not in runs
+    ]
+
+
+def test_bounded_calls_end_where_one_call_does(original, store):
+    with original.copy().on("mastra") as at_once:
+        prune(retention=EVERYTHING)
+    for _call in range(20):
+        if all(result.done for result in prune(retention=EVERYTHING, max_rows=2)):
+            break
+    else:
+        pytest.fail("never done")
+    pruned, expected = store.rows(), at_once.rows()
+    for table in expected.keys() | pruned.keys():
+        assert sorted(map(str, pruned[table])) == sorted(map(str, expected[table])), table
+
+
+@pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "America/Los_Angeles"])
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_the_projects_time_zone_changes_nothing(store, settings, zone, use_tz):
+    settings.TIME_ZONE, settings.USE_TZ = zone, use_tz
+    prune(retention=EVERYTHING)
+    assert store.labels("mastra_threads") == YOUNG
+    assert store.labels("mastra_schedule_triggers") == YOUNG
+    assert store.labels("mastra_experiments") == YOUNG | {"running", "restarted"}
+    assert store.labels("mastra_background_tasks") == YOUNG | {"running", "restarted"}
+
+
+def test_experiments_go_whole_and_bounds_count_experiments(store):
+    results = prune(retention=policy("experiments.experiments"), max_rows=2)
+
+    assert deleted(results) == [("mastra_experiment_results", 4), ("mastra_experiments", 2)]
+    assert [result.done for result in results] == [False, False]
+    left = store.labels("mastra_experiments")
+    assert left == YOUNG | {"old", "last", "running", "restarted"}
+    assert store.labels("mastra_experiment_results") == {
+        f"{name}-{item}" for name in left for item in "ab"
+    }
+
+
+def test_suspended_runs_have_an_age_of_their_own(store, server):
+    tables = ["mastra_workflow_snapshot"]
+    gone = {f"snapshot/{name}-suspended" for name in OLD} | {"statuses/waiting", "statuses/paused"}
+    if server.vendor == "sqlite":
+        tables += ["mastra_workflow_runs", "mastra_workflow_run_entries"]
+        gone |= {f"journal/{name}-suspended" for name in OLD}
+    before = set().union(*map(store.labels, tables))
+
+    prune(retention=policy("workflows.suspended"))
+
+    assert before - set().union(*map(store.labels, tables)) == gone
+
+
+def test_a_one_off_age_for_finished_runs_leaves_suspended_ones(store, settings):
+    settings.RETENTION = {"workflows": {"workflowSnapshot": POLICY, "suspended": POLICY}}
+    prune(retention=policy("workflows.workflowSnapshot", maxAge="1h"))
+    suspended = {f"snapshot/{name}-suspended" for name in OLD | YOUNG}
+    idle = suspended | {"statuses/waiting", "statuses/paused"}
+    assert store.labels("mastra_workflow_snapshot") == idle
+
+
+@pytest.mark.databases("postgresql")
+def test_a_snapshot_column_of_text_is_read_too(store):
+    for (index,) in store.query(
+        "SELECT indexname FROM pg_indexes WHERE indexdef ~ 'btree.*snapshot'"
+    ):
+        store.query(f'DROP INDEX "{index}"')
+    store.query("ALTER TABLE mastra_workflow_snapshot ALTER snapshot TYPE text")
+    prune(retention=RUNS)
+    statuses = {name for name in store.labels("mastra_workflow_snapshot") if "statuses" in name}
+    assert statuses == {"statuses/waiting", "statuses/paused"}
+
+
+@pytest.mark.databases("sqlite")
+def test_a_run_stays_until_the_run_that_reads_its_state_has_gone(store):
+    def family():
+        return {name for name in store.labels("mastra_workflow_runs") if name.startswith("family")}
+
+    result = prune(retention=RUNS)[-1]
+    assert (result.table, result.skipped, result.done) == ("mastra_workflow_runs", 1, True)
+    assert family() == {"family/needed-parent", "family/young-child"}
+
+    result = prune(retention=policy("workflows.workflowSnapshot", maxAge="1d"))[-1]
+    assert (result.skipped, family()) == (0, set())
+
+
+@pytest.mark.databases("sqlite")
+def test_looking_for_runs_that_lend_state_uses_mastras_index(store):
+    plan = WorkflowRun.objects.filter(lends_state()).explain()
+    assert "USING INDEX mastra_workflow_run_entries_state_base_idx (<expr>=? AND <expr>=?)" in plan
+
+
+@pytest.mark.databases("postgresql")
+def test_only_the_embeddings_of_pruned_messages_go(store):
+    store.query("CREATE TABLE memory_messages_notes (note text)")
+
+    results = prune(retention=MESSAGES)
+
+    assert deleted(results) == [
+        ("memory_messages", 2),
+        ("memory_messages_384", 2),
+        ("mastra_messages", 4),
+    ]
+    kept = {"edge", "young", "never-stored", "no-message"}
+    assert store.labels("memory_messages") == store.labels("memory_messages_384") == kept
+    assert store.labels("documents") == kept | {"ancient", "last"}
+    indexed = store.query("SELECT tablename FROM pg_indexes WHERE indexdef ~ '''message_id'''")
+    assert sorted(indexed) == [("memory_messages",), ("memory_messages_384",)]
+
+
+@pytest.mark.databases("postgresql")
+@pytest.mark.parametrize("failing", ["memory_messages_384", "mastra_messages"])
+def test_a_message_and_its_embeddings_go_together_or_not_at_all(store, failing):
+    store.query(f"""
+        CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'disk full'; END$$;
+        CREATE TRIGGER fail BEFORE DELETE ON {failing} FOR EACH ROW EXECUTE FUNCTION fail()
+    """)
+    before = store.rows()
+    with pytest.raises(PruneError, match="disk full"):
+        prune(retention=MESSAGES)
+    assert store.rows() == before
+
+
+@pytest.mark.databases("postgresql")
+def test_a_young_duplicate_of_an_old_notification_stays(store):
+    store.query("""
+        INSERT INTO mastra_notifications SELECT * FROM mastra_notifications WHERE id = 'young';
+        UPDATE mastra_notifications SET id = 'old', "threadId" = 'old' WHERE id = 'young'
+    """)
+    prune(retention=policy("notifications.notifications"))
+    assert (
+        store.query("SELECT summary FROM mastra_notifications WHERE id = 'old'") == [("young",)] * 2
+    )
+
+
+@pytest.mark.databases("postgresql")
+def test_another_store_further_down_the_search_path_is_left_alone(store):
+    first = store.schema or "public"
+    lacking = "mastra_ai_spans" if store.v_next else "mastra_log_events"
+    store.query(f"""
+        DROP TABLE IF EXISTS {lacking};
+        CREATE SCHEMA neighbour;
+        CREATE TABLE neighbour.{lacking} AS
+            SELECT 'old' AS "spanId", '2020-01-01'::timestamptz AS "startedAtZ", now() AS timestamp;
+        CREATE TABLE neighbour.memory_messages_1536 AS SELECT * FROM memory_messages
+    """)
+    connections["mastra"].settings_dict["OPTIONS"] = {
+        "options": f'-c search_path="{first}",neighbour'
+    }
+
+    tables = {result.table for result in prune(retention=EVERYTHING)}
+
+    assert "mastra_messages" in tables
+    assert tables.isdisjoint({lacking, "memory_messages_1536"})
+    assert store.query(f"SELECT count(*) FROM neighbour.{lacking}") == [(1,)]
+
+
+def test_an_alias_without_mastra_is_an_error(empty):
+    with pytest.raises(ImproperlyConfigured, match="`mastra` has no Mastra table"):
+        prune(retention=MESSAGES)
