@@ -16,6 +16,7 @@ from django_retention.engine.announcer import Announcer
 from django_retention.engine.cancel import Cancel
 from django_retention.engine.run import Run, Watcher
 from django_retention.engine.runner import index_tables, prune_tables
+from django_retention.history.origin import Origin
 from django_retention.results import PruneResult
 
 
@@ -63,7 +64,11 @@ async def aprune(
 
 
 def execute(
-    arguments: Mapping[str, Any], watchers: Sequence[Watcher] = (), *, indexes_only: bool = False
+    arguments: Mapping[str, Any],
+    watchers: Sequence[Watcher] = (),
+    *,
+    indexes_only: bool = False,
+    origin: Origin | None = None,
 ) -> Run:
     """Make a call with `prune()`'s arguments. A table's failure is in the run, not raised."""
     bounds = dict(arguments)

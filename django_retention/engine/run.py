@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from uuid import UUID, uuid4
 
 from django_retention.backends.base import Batch
 from django_retention.config.options import Options
@@ -13,6 +14,7 @@ from django_retention.results import PruneError, PruneResult, Reason
 
 @dataclass(kw_only=True, eq=False)
 class Run:
+    id: UUID = field(default_factory=uuid4)  # also the key of its `PruneRun`
     options: Options
     cancel: Cancel
     watchers: Sequence["Watcher"] = ()

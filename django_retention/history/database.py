@@ -1,0 +1,87 @@
+"""Reaches the database that keeps the history, and reads its clock."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import TypeVar
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db import DatabaseError, connections, router, transaction
+from django.db.models import Model, QuerySet
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from django_retention.backends import backend_for
+from django_retention.backends.sql.dialect import Dialect
+from django_retention.plan.expiry import current_time
+
+M = TypeVar("M", bound=Model)
+
+
+def rows(model: type[M], alias: str | None = None) -> QuerySet[M]:
+    """Never from a replica, whose lag would hide a hold or a pause."""
+    return model._default_manager.using(alias or router.db_for_write(model)).order_by()
+
+
+def table_key(alias: str, table: str) -> str:
+    return sha256(f"{alias}\0{bare(table)}".encode()).hexdigest()
+
+
+def bare(table: str) -> str:
+    return table.replace('"', "").replace("`", "")
+
+
+def server_seconds(alias: str) -> float:
+    """The one clock that every host can agree on. SQLite's is its host's."""
+    return (backend_for(alias).now() or current_time()).timestamp()
+
+
+def moment_of(seconds: float) -> datetime:
+    """As a DateTimeField takes it, with `USE_TZ` or without."""
+    moment = datetime.fromtimestamp(seconds, UTC)
+    zone = timezone.get_default_timezone()
+    return moment if settings.USE_TZ else timezone.make_naive(moment, zone)
+
+
+def seconds_of(moment: datetime) -> float:
+    if timezone.is_naive(moment):
+        moment = moment.replace(tzinfo=timezone.get_default_timezone())
+    return moment.timestamp()
+
+
+@contextmanager
+def attempt(alias: str) -> Iterator[None]:
+    """Raises `Busy` rather than wait long, and no error in it spoils a test's transaction."""
+    backend = backend_for(alias)
+    with ExitStack() as stack:
+        if isinstance(backend, Dialect):
+            stack.enter_context(backend.translating_errors())
+            if backend.connection.in_atomic_block:
+                stack.enter_context(transaction.atomic(alias))
+            elif not backend.has_row_locks:
+                stack.enter_context(backend.session())
+        yield
+
+
+@contextmanager
+def migrated(alias: str, *models: type[Model]) -> Iterator[None]:
+    """Turns the error of a missing table into advice."""
+    try:
+        yield
+    except DatabaseError:
+        check_migrated(alias, *models)
+        raise
+
+
+def check_migrated(alias: str, *models: type[Model]) -> None:
+    present = connections[alias].introspection.table_names()
+    if any(model._meta.db_table not in present for model in models):
+        raise ImproperlyConfigured(
+            _(
+                "The tables for run history and legal holds are missing from `%(alias)s`, so "
+                "nothing was deleted. Run: manage.py migrate django_retention --database %(alias)s"
+            )
+            % {"alias": alias}
+        )

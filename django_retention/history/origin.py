@@ -1,0 +1,10 @@
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """Who or what made a call. `source` is one of `models.Source`."""
+
+    source: str = "code"
+    by: str = ""  # by default, the process's user
+    task_id: str = ""

@@ -1,0 +1,24 @@
+"""What the admin and the status ask of the history. Each answer comes from an index."""
+
+from django.db import router
+
+from django_retention.config.policies import Policy
+from django_retention.history.database import rows
+from django_retention.models import Outcome, PruneRun, TableRun
+
+
+def recent_runs(policy: Policy, limit: int = 30) -> list[TableRun]:
+    """Newest first, a running one included. Calls that were turned away are left out."""
+    records = rows(TableRun, router.db_for_write(PruneRun)).filter(
+        table=policy.model._meta.db_table,
+        attempted__in=[True],  # a bare boolean would not use the index on SQLite
+        policy=policy.name,
+        database=policy.alias,
+    )
+    return list(records.order_by("-started_at")[:limit])
+
+
+def live_runs() -> list[PruneRun]:
+    """The runs whose runner is alive."""
+    unfinished = rows(PruneRun).filter(finished_at=None).order_by("started_at")
+    return [run for run in unfinished if run.state is not Outcome.INTERRUPTED]

@@ -1,0 +1,249 @@
+"""The record of runs, and what operators set to steer them. See docs/history.md."""
+
+import uuid
+from collections.abc import Collection
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, ClassVar
+
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from django_retention.history.database import seconds_of, server_seconds
+from django_retention.results import Reason
+
+
+class Source(models.TextChoices):
+    CODE = "code", _("code")
+    COMMAND = "command", _("command")
+    CELERY = "celery", _("Celery")
+    ADMIN = "admin", _("admin")
+
+
+class Outcome(models.TextChoices):
+    RUNNING = "running", _("running")
+    STOPPING = "stopping", _("stopping")  # only ever a `state`
+    DONE = "done", _("done")
+    PARTIAL = "partial", _("not finished")
+    STOPPED = "stopped", _("stopped")
+    FAILED = "failed", _("failed")
+    INTERRUPTED = "interrupted", _("interrupted")
+
+
+class Record(models.Model):
+    # No key is an auto-increment, which MongoDB lacks.
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    started_at = models.DateTimeField(_("started"), db_index=True)
+    finished_at = models.DateTimeField(_("finished"), null=True, db_index=True)
+    outcome = models.CharField(_("outcome"), max_length=20, choices=Outcome, default="running")
+    deleted = models.BigIntegerField(_("rows deleted"), default=0)
+
+    class Meta:
+        abstract = True
+
+
+class PruneRun(Record):
+    """One call that was not a dry run."""
+
+    source = models.CharField(_("started from"), max_length=20, choices=Source)
+    started_by = models.CharField(_("started by"), max_length=255, blank=True)
+    runner = models.CharField(_("host and process"), max_length=255)
+    task_id = models.CharField(_("task id"), max_length=255, blank=True)
+    options = models.JSONField(_("options"), default=dict)
+    stop_requested_at = models.DateTimeField(_("stop requested"), null=True)
+    stop_requested_by = models.CharField(_("stop requested by"), max_length=255, blank=True)
+    # Seconds since 1970 by the database's clock, which no time zone setting can shift.
+    alive_until = models.FloatField(editable=False)
+    # Names the drain whose next task this run has queued, until that task begins.
+    drain = models.CharField(max_length=64, blank=True, db_index=True, editable=False)
+
+    class Meta:
+        verbose_name = _("run")
+        verbose_name_plural = _("runs")
+        ordering = ["-started_at"]
+        default_permissions = ["view"]
+        permissions = [("control_retention", "Can run, stop, pause and resume retention")]
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+    @cached_property
+    def state(self) -> Outcome:
+        """Show this, not `outcome`: a dead runner cannot record that it died."""
+        if self.outcome != Outcome.RUNNING:
+            return Outcome(self.outcome)
+        if self.alive_until < server_seconds(self._state.db or "default"):
+            return Outcome.INTERRUPTED
+        return Outcome.STOPPING if self.stop_requested_at else Outcome.RUNNING
+
+
+class TableRun(Record):
+    """One policy table's share of a run. `deleted` includes the rows that went with its own."""
+
+    run = models.ForeignKey(PruneRun, models.CASCADE, related_name="tables")
+    policy = models.CharField(_("policy"), max_length=255)
+    database = models.CharField(_("database"), max_length=255)
+    table = models.CharField(_("table"), max_length=255)
+    options = models.JSONField(_("policy in force"), default=dict)
+    cutoff = models.DateTimeField(_("cutoff"))
+    # False if it was turned away (paused, another runner) or only built indexes.
+    attempted = models.BooleanField(default=False, editable=False)
+    backlog = models.BigIntegerField(_("estimated backlog at the start"), null=True)
+    parents = models.BigIntegerField(_("expired rows deleted"), default=0)
+    counts = models.JSONField(_("rows deleted, by table"), default=dict)
+    skipped = models.BigIntegerField(_("rows skipped"), default=0)
+    batches = models.BigIntegerField(_("batches"), default=0)
+    seconds = models.FloatField(_("seconds"), default=0)
+    reason = models.CharField(_("reason"), max_length=40, blank=True)
+    error = models.TextField(_("error"), blank=True)
+    notices = models.JSONField(_("notices"), default=list)
+    # The table's key while this row is its lease, and otherwise the row's own id.
+    lease = models.CharField(max_length=64, unique=True, editable=False)
+
+    class Meta:
+        verbose_name = _("table of a run")
+        verbose_name_plural = _("tables of a run")
+        ordering = ["started_at"]
+        default_permissions = ["view"]
+        indexes = [
+            models.Index(
+                fields=["table", "attempted", "started_at"], name="django_retention_latest"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.policy
+
+    @property
+    def state(self) -> Outcome:
+        if self.outcome != Outcome.RUNNING:
+            return Outcome(self.outcome)
+        alive = self.run.state in {Outcome.RUNNING, Outcome.STOPPING}
+        return self.run.state if alive else Outcome.INTERRUPTED
+
+    @property
+    def explanation(self) -> str:
+        """Why it is not done, in words."""
+        if self.state is Outcome.INTERRUPTED:
+            return _(
+                "The runner (%s) stopped answering. Its committed batches stay, the count may be "
+                "short by its last moments, and the next run carries on."
+            ) % (self.run.runner,)
+        return self.error or str(dict(Reason.choices).get(self.reason, self.reason))
+
+    @property
+    def rate(self) -> float | None:
+        """Expired rows a second."""
+        return self.parents / self.seconds if self.parents and self.seconds else None
+
+    @property
+    def remaining(self) -> int | None:
+        """The estimated backlog now, or at the end. Unknown until the index is in place."""
+        if self.outcome == Outcome.DONE and self.attempted:
+            return 0
+        return None if self.backlog is None else max(self.backlog - self.parents - self.skipped, 0)
+
+    @property
+    def time_left(self) -> timedelta | None:
+        if self.outcome != Outcome.RUNNING or not self.rate or not self.remaining:
+            return None
+        return timedelta(seconds=round(self.remaining / self.rate))
+
+
+class Pause(models.Model):
+    """While it exists, nothing is deleted from its table or, if it names none, from any."""
+
+    id = models.CharField(primary_key=True, max_length=64, editable=False)
+    database = models.CharField(_("database"), max_length=255, blank=True)
+    table = models.CharField(_("table"), max_length=255, blank=True)
+    paused_at = models.DateTimeField(_("paused"), default=timezone.now)
+    paused_by = models.CharField(_("paused by"), max_length=255, blank=True)
+
+    class Meta:
+        verbose_name = _("pause")
+        verbose_name_plural = _("pauses")
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.table or str(_("everything"))
+
+
+class HoldQuerySet(models.QuerySet["Hold"]):
+    """Bulk writes reach runners as promptly as `save()` does."""
+
+    def bulk_create(self, objs: Any, *args: Any, **kwargs: Any) -> list[Any]:
+        from django_retention.history.changes import announce_holds
+
+        created = super().bulk_create(objs, *args, **kwargs)
+        announce_holds(self.db)
+        return created
+
+    def update(self, **kwargs: Any) -> int:
+        from django_retention.history.changes import announce_holds
+
+        rows = super().update(**kwargs)
+        announce_holds(self.db)
+        return rows
+
+
+class Hold(models.Model):
+    """Rows of `model` that match stay, under every policy. See docs/holds.md."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    model = models.CharField(_("model"), max_length=255, help_text=_("A label, such as shop.Job."))
+    match = models.JSONField(
+        _("match"),
+        default=dict,
+        blank=True,
+        help_text=_('Field values, such as {"customer_id": 42}. {} holds every row.'),
+    )
+    reason = models.TextField(_("reason"))
+    until = models.DateTimeField(
+        _("until"), null=True, blank=True, help_text=_("Leave empty for a hold with no end.")
+    )
+    created_at = models.DateTimeField(_("placed"), default=timezone.now, editable=False)
+    # Says which table to stop, should the label one day name no model.
+    table = models.CharField(_("table"), max_length=255, blank=True, editable=False)
+
+    objects: ClassVar[models.Manager["Hold"]] = HoldQuerySet.as_manager()
+
+    class Meta:
+        verbose_name = _("legal hold")
+        verbose_name_plural = _("legal holds")
+        ordering = ["-created_at"]
+
+    def __str__(self) -> str:
+        return f"{self.model}: {self.reason[:60]}"
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        from django_retention.history.changes import announce_holds
+
+        self.full_clean(validate_unique=False)
+        if "model" in (kwargs.get("update_fields") or ()):
+            kwargs["update_fields"] = {*kwargs["update_fields"], "table"}
+        super().save(*args, **kwargs)
+        announce_holds(self._state.db or "default")
+
+    def clean_fields(self, exclude: Collection[str] | None = None) -> None:
+        from django_retention.history.matching import as_json
+
+        try:
+            self.match = as_json({} if self.match is None else self.match)
+        except ValueError as error:
+            raise ValidationError({"match": str(error)}) from error
+        super().clean_fields(exclude)
+
+    def clean(self) -> None:
+        from django_retention.history.matching import validate
+
+        # One that no longer fits its model can still be ended.
+        if self.model and (self._state.adding or self.in_force):
+            model = validate(self.model, self.match)
+            self.model, self.table = model._meta.label, model._meta.db_table
+
+    @property
+    def in_force(self) -> bool:
+        until = models.DateTimeField().to_python(self.until)
+        return until is None or seconds_of(until) > seconds_of(timezone.now())
