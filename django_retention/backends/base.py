@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
 from threading import Event
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.utils.translation import gettext as _
 
@@ -16,6 +16,10 @@ from django_retention.backends.rehearsal import Rehearsal
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.graph import Edge, ForeignKey, Table
 from django_retention.plan.plans import Guard, Plan
+
+if TYPE_CHECKING:
+    from django_retention.backends.rows.store import Key, Span, Store
+    from django_retention.backends.rows.units import Units
 
 
 class Outlook(Enum):
@@ -49,6 +53,28 @@ class FailedAfterCommit(Exception):  # noqa: N818
         self.batch = batch
 
 
+class Keeper:
+    """Work that must go hand in hand with a batch. Override what you need."""
+
+    # Whether `delete_expired` can stand in for the other hooks, where nothing depends on the rows.
+    deletes_directly = False
+
+    def resume(self) -> None:
+        """A session begins: finish what a crash left undone."""
+
+    def before_delete(self, units: "Units") -> None:
+        """Inside the transaction, which may yet be undone. Every row is read and locked."""
+
+    def after_commit(self) -> None: ...
+
+    def finish(self) -> None:
+        """A session has ended without an error."""
+
+    def delete_expired(self, store: "Store", rows: "Span | Sequence[Key]", limit: int) -> int:
+        """As the store's. The transaction is undone unless this returns 1 to `limit`."""
+        raise NotImplementedError
+
+
 class Pruner(ABC):
     """Prunes one table, in one call, on one thread."""
 
@@ -56,6 +82,7 @@ class Pruner(ABC):
         self.plan = plan
         self.cutoff: datetime = plan.expiry.cutoff
         self.notices: list[str] = []
+        self.keepers: list[Keeper] = []  # attached before `verify`, in a dry run too
         self.full_batches = False  # set when batches are counted, so a short one is a loss
 
     @property

@@ -43,6 +43,8 @@ class Policy:
     signals: bool = True
     database: str | None = None
     create_index: bool = True
+    archive: str | None = None
+    delete_files: bool = False
 
     @property
     def model(self) -> type[Model]:
@@ -78,6 +80,13 @@ def _database(value: object) -> str:
     raise Refusal(Code.DATABASE, message, suggest(str(value), settings.DATABASES))
 
 
+def storage_alias(value: object) -> str:
+    if alias := find(values.text(value), settings.STORAGES):
+        return alias
+    message = _("STORAGES has no alias %r.") % value
+    raise Refusal(Code.VALUE, message, suggest(str(value), settings.STORAGES))
+
+
 def _cascade(value: object) -> tuple[str, ...]:
     labels = values.texts(() if value is None else value)
     for label in labels:
@@ -98,6 +107,8 @@ READERS: dict[str, values.Reader] = {
     "database": values.optional(_database),
     "strategy": values.choice("rows", "partitions", "ttl"),
     "create_index": values.boolean,
+    "archive": values.optional(storage_alias),
+    "delete_files": values.boolean,
 }
 
 

@@ -20,6 +20,8 @@ class RetentionPolicy(TypedDict, total=False):
     database: str | None
     strategy: Strategy
     create_index: bool
+    archive: str | None
+    delete_files: bool
 
 
 class RetentionOptions(TypedDict, total=False):

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from threading import Event
-from typing import Protocol
 
 from django.db import transaction
 from django.utils.translation import gettext as _
@@ -24,18 +23,6 @@ from django_retention.plan.plans import Guard, Plan
 MOST_DESCENDANTS = 50_000
 
 
-class Keeper(Protocol):
-    """Work that must go hand in hand with a batch. Every row of the units is read and locked."""
-
-    def resume(self) -> None:
-        """Finish what a crash left undone."""
-
-    def before_delete(self, units: Units) -> None:
-        """Inside the transaction, which may yet be undone."""
-
-    def after_commit(self) -> None: ...
-
-
 class _NotAsFound(Exception):  # noqa: N818
     """One statement deleted more rows than allowed, or none."""
 
@@ -44,7 +31,6 @@ class RowPruner(Pruner):
     def __init__(self, plan: Plan, store: Store, rehearsal: Rehearsal | None) -> None:
         super().__init__(plan)
         self.store = store
-        self.keepers: list[Keeper] = []
         self._rehearsal = rehearsal
         self._tracked = rehearsal is not None and rehearsal.tracks(plan.alias, plan.graph.root)
         self._candidates = Candidates(store, repeats=rehearsal is None or self._tracked)
