@@ -8,12 +8,15 @@ VENV := .venv/.ready
 
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: help env test test-quick lint format tox bench clean
+.PHONY: help env demo test test-quick lint format tox bench clean
 
 help: ## List these targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 14
 
 env: $(VENV) ## Build the development environment, .venv
+
+demo: .venv-demo/.ready ## Fill the example project's database and prune it
+	@.venv-demo/bin/python example_project/manage.py demo
 
 test: $(VENV) ## Every suite on each of its databases; ARGS="core --database mysql" narrows it
 	@$(BIN)/python -m tests.harness.run $(ARGS)

@@ -1,0 +1,81 @@
+"""What the shop has gathered in months of never deleting anything."""
+
+import random
+import uuid
+from datetime import timedelta
+
+from django.contrib.sessions.backends.db import SessionStore
+from django.contrib.sessions.models import Session
+from django.db import transaction
+from django.utils import timezone
+
+from shop.models import Job, PageView, Step
+
+PAGE_VIEWS = 150_000
+JOBS = 8_000
+SESSIONS = 15_000
+SESSION_PREFIX = "sample"
+
+
+def moments(count, days):
+    """`count` times, oldest first, spread over the last `days` days."""
+    now = timezone.now()
+    return [now - timedelta(days=days) * (1 - number / count) for number in range(count)]
+
+
+def fill_page_views(dice):
+    paths = ["/", "/cart/", "/checkout/", *(f"/products/{number}/" for number in range(40))]
+    visitors = [uuid.uuid4() for _ in range(5_000)]
+    PageView.objects.all().delete()
+    PageView.objects.bulk_create(
+        PageView(
+            viewed_at=moment,
+            path=dice.choice(paths),
+            visitor=dice.choice(visitors),
+            duration_ms=dice.randrange(20, 900),
+        )
+        for moment in moments(PAGE_VIEWS, days=180)
+    )
+
+
+def fill_jobs(dice):
+    names = ["Import the catalogue", "Send invoices", "Rebuild the search index"]
+    statuses = dice.choices(
+        [Job.Status.DONE, Job.Status.FAILED, Job.Status.RUNNING], [94, 5, 1], k=JOBS
+    )
+    Job.objects.all().delete()
+    Job.objects.bulk_create(
+        Job(
+            name=dice.choice(names),
+            status=status,
+            finished_at=None if status == Job.Status.RUNNING else moment,
+        )
+        for status, moment in zip(statuses, moments(JOBS, days=365), strict=True)
+    )
+    Step.objects.bulk_create(
+        Step(job_id=job_id, number=number, output=f"Handled {dice.randrange(500)} records.")
+        for job_id in Job.objects.values_list("pk", flat=True)
+        for number in range(dice.randrange(2, 10))
+    )
+
+
+def fill_sessions():
+    data = SessionStore().encode({"cart": [3, 14]})
+    Session.objects.filter(session_key__startswith=SESSION_PREFIX).delete()
+    Session.objects.bulk_create(
+        Session(
+            session_key=SESSION_PREFIX + uuid.uuid4().hex,
+            session_data=data,
+            expire_date=moment + timedelta(weeks=2),
+        )
+        for moment in moments(SESSIONS, days=120)
+    )
+
+
+@transaction.atomic
+def fill():
+    """Replace the sample rows, so that there is a backlog however often it runs."""
+    dice = random.Random(0)
+    fill_page_views(dice)
+    fill_jobs(dice)
+    fill_sessions()

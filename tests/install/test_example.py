@@ -1,0 +1,39 @@
+"""The example project, on the database that DATABASE_URL names."""
+
+import re
+import sys
+from functools import partial
+
+import pytest
+
+from tests.harness.suites import ROOT
+
+
+@pytest.fixture
+def manage(run, server, tmp_path):
+    server.create_database(tmp_path.name)
+    script = ROOT / "example_project/manage.py"
+    return partial(run, sys.executable, script, DATABASE_URL=server.url(tmp_path.name))
+
+
+def sizes(output, table):
+    """The last two numbers printed for `table`: its rows before and after."""
+    line = re.findall(rf"\b{table}\b(.*)", output)[-1]
+    return [int(number.replace(",", "")) for number in re.findall(r"\d[\d,]*", line)]
+
+
+def test_the_demo_prunes_each_table_every_time(manage):
+    for _ in range(2):
+        output = manage("demo")
+        for table in ("shop_pageview", "shop_job", "shop_step", "django_session"):
+            before, after = sizes(output, table)
+            assert 0 < after < before / 2
+    manage("makemigrations", "--check")
+
+
+def test_the_demo_leaves_another_projects_database_alone(manage):
+    shell = ("shell", "--verbosity=0", "-c")
+    connection = "from django.db import connection as c; "
+    manage(*shell, connection + "c.cursor().execute('CREATE TABLE invoice (id integer)')")
+    assert "such as invoice" in manage("demo", status=1)
+    assert manage(*shell, connection + "print(c.introspection.table_names())") == "['invoice']\n"
