@@ -15,9 +15,10 @@ def server(pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def django_db_keepdb():
+def django_db_keepdb(server):
     # The databases go with their server, and PgBouncer's pool would block a DROP DATABASE.
-    return True
+    # Only TimescaleDB outlives the run.
+    return server.kind != "timescale"
 
 
 @pytest.fixture(scope="session")

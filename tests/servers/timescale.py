@@ -46,4 +46,4 @@ def timescale():
         yield server
     finally:
         for name in server.created:
-            server.execute("DROP DATABASE {} WITH (FORCE)", name)
+            server.execute("DROP DATABASE IF EXISTS {} WITH (FORCE)", name)
