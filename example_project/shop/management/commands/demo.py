@@ -14,8 +14,9 @@ class Command(BaseCommand):
     def handle(self, *args, **options):
         call_command("fill")
         before = count_rows()
-        self.stdout.write("\n$ manage.py prune_retention")
-        call_command("prune_retention")
+        # Without a pause between batches it is over before the progress bar can be read.
+        self.stdout.write("\n$ manage.py prune_retention --pause-ms 20")
+        call_command("prune_retention", "--pause-ms", "20")
         after = count_rows()
 
         numbers = [Column(title, justify="right") for title in ("Rows before", "Rows after")]
