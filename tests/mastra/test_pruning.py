@@ -1,3 +1,5 @@
+from datetime import timedelta, timezone
+
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
@@ -45,6 +47,22 @@ def test_the_projects_time_zone_changes_nothing(store, settings, zone, use_tz):
     assert store.labels("mastra_schedule_triggers") == YOUNG
     assert store.labels("mastra_experiments") == YOUNG | {"running", "restarted"}
     assert store.labels("mastra_background_tasks") == YOUNG | {"running", "restarted"}
+
+
+@pytest.mark.databases("sqlite")
+def test_a_young_time_in_another_form_is_not_mistaken_for_old(original, store):
+    young = original.cutoff + timedelta(milliseconds=1)
+    forms = {
+        "space": young.isoformat(" "),
+        "offset": young.astimezone(timezone(timedelta(hours=-8))).isoformat(),
+        "number": original.cutoff_ms + 1,
+        "american": f"{young:%m/%d/%Y}",
+        "old-with-space": (young - timedelta(days=2)).isoformat(" "),
+    }
+    for name, text in forms.items():
+        store.query(f"INSERT INTO mastra_resources VALUES ('{name}', '', '', '{text}', '{text}')")
+    prune(retention=policy("memory.resources"))
+    assert store.labels("mastra_resources") == YOUNG | {"space", "offset", "number", "american"}
 
 
 def test_experiments_go_whole_and_bounds_count_experiments(store):

@@ -11,6 +11,7 @@ from django.conf import settings
 from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.expressions import Col
+from django.db.models.lookups import LessThan
 from django.db.models.sql.compiler import SQLCompiler
 from django.utils import timezone
 
@@ -99,6 +100,17 @@ class TextTimestamp(Timestamp):
 
 class MirroredTextTimestamp(MirroredTimestamp, TextTimestamp):
     pass
+
+
+@Timestamp.register_lookup
+class Before(LessThan):
+    """Mastra stores a caller's string unchanged, and one with a space or an offset sorts early."""
+
+    def as_sqlite(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper) -> Sql:
+        lhs, lhs_params = self.process_lhs(compiler, connection)
+        rhs, rhs_params = self.process_rhs(compiler, connection)
+        sql = f"({lhs} < {rhs} AND julianday({lhs}) < julianday({rhs}))"
+        return sql, (*lhs_params, *rhs_params) * 2
 
 
 class MirrorCol(Col):
