@@ -11,6 +11,8 @@ BACKENDS = {
     "sqlite": "django_retention.backends.sqlite.SQLite",
     "postgresql": "django_retention.backends.postgresql.PostgreSQL",
     "mysql": "django_retention.backends.mysql.MySQL",
+    "mongodb": "django_retention.backends.mongodb.MongoDB",
+    "djongo": "django_retention.backends.mongodb.MongoDB",
 }
 
 

@@ -95,7 +95,9 @@ class RowPruner(Pruner):
 
     def look(self, limit: int) -> Outlook:
         # Under a filter a range can span very many rows that stay, all read inside the transaction.
-        dense = self._rehearsal is not None or not self.plan.expiry.filter
+        dense = self._rehearsal is not None or (
+            self.store.deletes_spans and not self.plan.expiry.filter
+        )
         spans = self._direct and dense and not self.full_batches
         limit = min(limit, self._parents_that_fit)
         return self._candidates.look(limit, spans=spans, screen=self._screen)

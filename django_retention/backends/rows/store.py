@@ -53,6 +53,7 @@ class Store(ABC):
     indexed: bool  # whether the anchor can be walked in order; known after `verify`
     self_contained: bool  # whether "expired" reads nothing but the row itself
     defers_constraints: bool
+    deletes_spans = True  # which takes a cheap way to undo one that has grown too large
 
     @abstractmethod
     def verify(self) -> list[str]:

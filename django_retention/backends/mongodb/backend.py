@@ -1,0 +1,44 @@
+"""MongoDB, on pymongo, through either django-mongodb-backend or djongo."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from django.utils.translation import gettext as _
+
+from django_retention.backends.base import Backend, Pruner
+from django_retention.backends.mongodb.pruner import MongoPruner
+from django_retention.backends.mongodb.server import Server
+from django_retention.backends.mongodb.standalone import StandalonePruner
+from django_retention.backends.mongodb.store import MongoStore
+from django_retention.backends.rehearsal import Rehearsal
+from django_retention.config.faults import Code, Refusal
+from django_retention.plan.graph import ForeignKey, Table
+from django_retention.plan.plans import Plan
+
+
+class MongoDB(Backend):
+    def check_can_commit(self) -> None:
+        super().check_can_commit()
+        if getattr(self.connection, "in_atomic_block_mongo", False):
+            message = _("`%s` is inside a transaction, where batches cannot commit one by one.")
+            hint = _("Prune outside atomic(), or from transaction.on_commit().")
+            raise Refusal(Code.TRANSACTION, message % self.connection.alias, hint)
+
+    def recover(self) -> None:
+        """pymongo replaces broken connections by itself."""
+
+    def now(self) -> datetime:
+        moment: datetime = Server(self.connection).hello["localTime"]
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+    def foreign_keys(self, table: Table) -> Sequence[ForeignKey]:
+        return ()
+
+    def pruner(self, plan: Plan, rehearsal: Rehearsal | None) -> Pruner:
+        if plan.policy.strategy != "rows":
+            message = _("The `%(strategy)s` strategy does not work on %(vendor)s.")
+            names = {"strategy": plan.policy.strategy, "vendor": "MongoDB"}
+            raise Refusal(Code.STRATEGY, message % names, _('Use "strategy": "rows".'))
+        store = MongoStore(Server(self.connection), plan)
+        kind = MongoPruner if store.server.has_transactions else StandalonePruner
+        return kind(plan, store, rehearsal)

@@ -1,0 +1,220 @@
+"""The half of a MongoDB store that reads and changes documents by `_id` or by reference."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from django.db.models import Model, Q, QuerySet
+from pymongo import errors
+
+from django_retention.backends.base import Busy
+from django_retention.backends.mongodb.conditions import all_of
+from django_retention.backends.mongodb.server import (
+    ATTEMPTS,
+    TIME_LIMIT_EXCEEDED,
+    Document,
+    Server,
+    is_failover,
+    translating_errors,
+    unknown_outcome,
+)
+from django_retention.backends.mongodb.values import hashable, stored
+from django_retention.backends.rows.generic import generic_references
+from django_retention.backends.rows.store import Key, Lock, Match, Row, Store
+from django_retention.plan.graph import Edge, Table
+from django_retention.plan.relations import column_of
+
+MOST_VALUES = 10_000  # in one command, which can hold 16 MB
+# Outside a transaction, a delete waits for one that has written its document: up to a minute.
+SHORTEST_WAIT_MS = 1000
+
+
+class Documents(Store):
+    """Reads take no lock: a transaction fails instead, when it deletes what has since changed."""
+
+    self_contained = True
+    defers_constraints = True
+    deletes_spans = False
+
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.connection = server.connection
+
+    def session(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def transaction(self, *, durable: bool) -> AbstractContextManager[None]:
+        return self.server.transaction()
+
+    def translating_errors(self) -> AbstractContextManager[None]:
+        return translating_errors()
+
+    def key(self, table: Table) -> tuple[str, ...]:
+        return ("_id",)
+
+    def references(self, edge: Edge, values: Sequence[Row]) -> Match:
+        if edge.content_type is None:
+            return Match(edge.child, edge.columns, values)
+        return generic_references(edge, values, self.connection)
+
+    def documents(self, table: Table, condition: Document, **options: Any) -> list[Document]:
+        """pymongo's `find`, inside the transaction that is open."""
+        collection = self.server.database[table.name]
+        with translating_errors():
+            return list(collection.find(condition, session=self.server.session, **options))
+
+    def find(
+        self, table: Table, condition: Document, columns: Sequence[str], **options: Any
+    ) -> list[Row]:
+        projection = {"_id": False} | dict.fromkeys(columns, True)
+        size = options.get("limit") or MOST_VALUES
+        found = self.documents(table, condition, projection=projection, batch_size=size, **options)
+        return list(
+            zip(*([hashable(each.get(name)) for each in found] for name in columns), strict=True)
+        )
+
+    def read(
+        self, match: Match, columns: Sequence[str], lock: Lock = Lock.NONE, limit: int | None = None
+    ) -> list[Row]:
+        rows: list[Row] = []
+        for condition in self.conditions(match):
+            if limit is None or len(rows) < limit:
+                rows += self.find(
+                    match.table, condition, columns, limit=limit - len(rows) if limit else 0
+                )
+        return rows
+
+    def matching(self, table: Table, keys: Sequence[Key], condition: Document) -> list[Key]:
+        return [
+            key
+            for among in self.conditions(self.by_key(table, keys))
+            for key in self.find(table, all_of(among, condition), ["_id"])
+        ]
+
+    def present(self, match: Match) -> list[Row]:
+        group = {"$group": {"_id": [f"${name}" for name in match.columns]}}
+        return [
+            tuple(map(hashable, each["_id"]))
+            for condition in self.conditions(match)
+            for each in self.aggregate(match.table, {"$match": condition}, group)
+        ]
+
+    def aggregate(self, table: Table, *stages: Document, **options: Any) -> list[Document]:
+        collection = self.server.database[table.name]
+        with translating_errors():
+            return list(collection.aggregate(list(stages), session=self.server.session, **options))
+
+    def count_where(self, table: Table, condition: Document, limit: int | None = None) -> int:
+        cut = [{"$limit": limit}] if limit else []
+        found = self.aggregate(table, {"$match": condition}, *cut, {"$count": "rows"})
+        return int(found[0]["rows"]) if found else 0
+
+    def count(self, match: Match, limit: int | None = None) -> int:
+        total = 0
+        for condition in self.conditions(match):
+            if limit is None or total < limit:
+                total += self.count_where(match.table, condition, limit and limit - total)
+        return total
+
+    def delete(self, match: Match) -> int:
+        collection = self.server.database[match.table.name]
+        with translating_errors():
+            return sum(
+                collection.delete_many(condition, session=self.server.session).deleted_count
+                for condition in self.conditions(match)
+            )
+
+    def delete_keys(self, table: Table, keys: Sequence[Key], recheck: Document) -> int:
+        """Outside a transaction. `Busy` means that none went, and an error that it is unknown."""
+        deleted = 0
+        for start in range(0, len(keys), MOST_VALUES):
+            some = self.by_key(table, keys[start : start + MOST_VALUES])
+            try:
+                deleted += self._delete_counting(some, recheck)
+            except Busy:
+                if not deleted:
+                    raise
+                break
+        return deleted
+
+    def _delete_counting(self, match: Match, recheck: Document) -> int:
+        """A delete that is cut short has no count, so it is settled by looking at what is left."""
+        (among,) = self.conditions(match)
+        collection = self.server.database[match.table.name]
+        interrupted = False
+        for attempts_left in reversed(range(ATTEMPTS)):
+            try:
+                deleted = self._delete_in_time(match, all_of(among, recheck))
+                if deleted is not None and not interrupted:
+                    return deleted
+                gone = len(match.values) - int(collection.count_documents(among))
+                if deleted is None and not gone:
+                    raise Busy
+                return gone
+            except errors.PyMongoError as error:
+                if not (attempts_left and is_failover(error)):
+                    if interrupted or isinstance(error, errors.ConnectionFailure):
+                        raise unknown_outcome(error) from error
+                    raise
+                interrupted = True
+        raise AssertionError
+
+    def _delete_in_time(self, match: Match, condition: Document) -> int | None:
+        """`None` if time ran out. A command, since `delete_many` takes no time limit."""
+        database = self.server.database
+        options: Document = {
+            "deletes": [{"q": condition, "limit": 0, "hint": "_id_"}],
+            "maxTimeMS": SHORTEST_WAIT_MS + len(match.values),
+        }
+        if concern := database.write_concern.document:
+            options["writeConcern"] = concern
+        try:
+            reply = database.command("delete", match.table.name, **options)
+            for failure in (*reply.get("writeErrors", ()), reply.get("writeConcernError")):
+                if failure:
+                    raise errors.OperationFailure(failure["errmsg"], failure["code"], failure)
+        except errors.OperationFailure as error:
+            if error.code == TIME_LIMIT_EXCEEDED:
+                return None
+            raise
+        return int(reply["n"])
+
+    def update(self, match: Match, edge: Edge, value: Any) -> int:
+        assert edge.field is not None
+        if isinstance(value, Model):
+            value = value.prepare_database_save(edge.field)
+        change = {"$set": {edge.columns[0]: edge.field.get_db_prep_save(value, self.connection)}}
+        collection = self.server.database[match.table.name]
+        with translating_errors():
+            return sum(
+                collection.update_many(condition, change, session=self.server.session).matched_count
+                for condition in self.conditions(match)
+            )
+
+    def queryset(self, model: type[Model], match: Match) -> QuerySet[Any]:
+        # A model need not know of `_id`.
+        fields = model._meta.pk_fields
+        columns = tuple(column_of(field, self.connection) for field in fields)
+        found = match.values if columns == match.columns else self.read(match, columns)
+        rows: QuerySet[Any] = QuerySet(model, using=self.connection.alias)
+        if len(fields) == 1 or not found:
+            return rows.filter(**{f"{fields[0].attname}__in": [stored(row[0]) for row in found]})
+        names = [field.attname for field in fields]
+        each = (Q(*zip(names, map(stored, row), strict=True)) for row in found)
+        return rows.filter(Q(*each, _connector=Q.OR))
+
+    def conditions(self, match: Match) -> Iterator[Document]:
+        # A value in two pieces would find its documents twice.
+        many = len(match.values) > MOST_VALUES
+        values = list(dict.fromkeys(match.values)) if many else match.values
+        column, content_type = match.content_type or ("", None)
+        kind = {column: {"$eq": content_type}} if column else {}
+        for start in range(0, len(values), MOST_VALUES):
+            yield all_of(_among(match.columns, values[start : start + MOST_VALUES]), kind)
+
+
+def _among(columns: Sequence[str], values: Sequence[Row]) -> Document:
+    if len(columns) == 1:
+        return {columns[0]: {"$in": [stored(value) for (value,) in values]}}
+    tests = ([{"$eq": stored(value)} for value in row] for row in values)
+    return {"$or": [dict(zip(columns, row, strict=True)) for row in tests]}

@@ -1,0 +1,93 @@
+"""Finds and builds indexes."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from datetime import timedelta
+from threading import Event
+from typing import Any
+
+from django.db.backends.utils import names_digest
+from django.utils.translation import gettext as _
+from pymongo import errors
+
+from django_retention.backends.mongodb.server import Server, translating_errors
+from django_retention.config.durations import format_duration
+from django_retention.config.policies import Policy
+
+TTL_PREFIX = "retention_ttl_"
+POLL_SECONDS = 0.05
+BAD_VALUE = 2
+
+
+def anchor_index(server: Server, name: str, anchor: str) -> str | None:
+    """The name of an index that holds every anchor, in order."""
+    for index in server.indexes(name):
+        column, direction = next(iter(index["key"].items()))
+        if column == anchor and direction in {1, -1} and "partialFilterExpression" not in index:
+            try:
+                with translating_errors():
+                    server.database[name].find_one({anchor: {"$in": []}}, hint=index["name"])
+            except errors.OperationFailure as error:
+                if error.code != BAD_VALUE:  # which says hidden, or still being built
+                    raise
+            else:
+                return str(index["name"])
+    return None
+
+
+def build_anchor_index(server: Server, name: str, anchor: str, cancel: Event) -> list[str]:
+    """Returns a notice if it fails."""
+    # MongoDB allows one index for each set of keys. On the anchor alone, ours would make the
+    # application's own `createIndex` fail. `_id` also orders a long run of equal anchors.
+    keys = [(anchor, 1), ("_id", 1)]
+    index = f"retention_{names_digest(name, anchor, length=10)}"
+    try:
+        if build(server.database[name], keys, cancel, name=index):
+            return []
+        cause = _("cancelled")
+    except errors.OperationFailure as error:
+        cause = (error.details or {}).get("errmsg", str(error))
+    message = _(
+        "The index on %(table)s could not be built (%(cause)s), so pruning is slower. "
+        "To build it, run: %(sql)s;"
+    )
+    command = f"db.getCollection({json.dumps(name)}).createIndex({json.dumps(dict(keys))})"
+    return [message % {"table": name, "cause": cause, "sql": command}]
+
+
+def build(collection: Any, keys: list[tuple[str, int]], cancel: Event, **options: Any) -> bool:
+    """False if it was cancelled, which leaves no index behind."""
+    if cancel.is_set():
+        return False
+    with translating_errors(), ThreadPoolExecutor(1) as pool:
+        building = pool.submit(collection.create_index, keys, **options)
+        try:
+            while wait([building], POLL_SECONDS).not_done and not cancel.is_set():
+                pass
+        finally:
+            stopped = not building.done()
+            while not building.done():
+                with suppress(errors.OperationFailure):  # the build may not have begun
+                    collection.drop_index(options["name"])
+                wait([building], POLL_SECONDS)
+        if not stopped:
+            building.result()
+    return not stopped
+
+
+def rival_ttl_notices(server: Server, policy: Policy) -> list[str]:
+    """Someone else's TTL indexes, where they delete what the policy would keep."""
+    declared = policy.declaration
+    selective = policy.filter or declared.filter or declared.protect
+    message = _(
+        "The TTL index `%(index)s` deletes documents %(age)s after their `%(field)s`, "
+        "whatever this policy keeps. It is not ours, and was left alone."
+    )
+    return [
+        message
+        % {"index": index["name"], "age": format_duration(age), "field": next(iter(index["key"]))}
+        for index in server.indexes(policy.model._meta.db_table)
+        if "expireAfterSeconds" in index and not index["name"].startswith(TTL_PREFIX)
+        if (age := timedelta(seconds=index["expireAfterSeconds"])) < policy.max_age or selective
+    ]

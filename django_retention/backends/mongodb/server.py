@@ -1,0 +1,153 @@
+"""The pymongo database behind a Django connection, its transactions and its errors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from django.db import DatabaseError, transaction
+from django.utils.translation import gettext as _
+from pymongo import ReadPreference, WriteConcern, errors
+from pymongo.read_concern import ReadConcern
+
+from django_retention.backends.base import Busy
+
+Document = dict[str, Any]
+
+TIME_LIMIT_EXCEEDED = 50
+TOO_LARGE_FOR_CACHE = 388
+# The server is shutting down, or is the primary no longer.
+FAILOVER_CODES = {91, 189, 10107, 11600, 11602, 13435, 13436}
+ATTEMPTS = 5
+
+
+def is_failover(error: BaseException | None) -> bool:
+    """Whether the same request may well succeed on the next primary."""
+    if isinstance(error, errors.ServerSelectionTimeoutError):
+        return False  # the driver has already waited for one
+    lost = isinstance(error, errors.ConnectionFailure)
+    return lost or getattr(error, "code", None) in FAILOVER_CODES
+
+
+def _passes(error: BaseException | None) -> bool:
+    if not isinstance(error, errors.PyMongoError):
+        return False
+    if isinstance(error, errors.OperationFailure):
+        transient = error.has_error_label("TransientTransactionError")
+        return transient or error.code == TOO_LARGE_FOR_CACHE or is_failover(error)
+    return is_failover(error)
+
+
+@contextmanager
+def translating_errors() -> Iterator[None]:
+    try:
+        yield
+    except (errors.PyMongoError, DatabaseError) as error:
+        if _passes(error) or _passes(error.__cause__):
+            raise Busy from error
+        raise
+
+
+class UnknownOutcomeError(Exception):
+    pass
+
+
+class Server:
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+        self.session: Any = None  # of the transaction that is open
+
+    @property
+    def is_djongo(self) -> bool:
+        return bool(self.connection.vendor == "djongo")
+
+    @cached_property
+    def database(self) -> Any:
+        """Whatever the alias prefers, reads see the primary's present and writes are counted."""
+        self.connection.ensure_connection()
+        theirs = self.connection.connection if self.is_djongo else self.connection.database
+        concern = theirs.write_concern if theirs.write_concern.acknowledged else WriteConcern(w=1)
+        return theirs.with_options(
+            read_preference=ReadPreference.PRIMARY,
+            read_concern=ReadConcern("local"),
+            write_concern=concern,
+        )
+
+    @cached_property
+    def hello(self) -> Document:
+        with translating_errors():
+            return dict(self.database.command("hello"))
+
+    @property
+    def has_transactions(self) -> bool:
+        return "setName" in self.hello or self.hello.get("msg") == "isdbgrid"
+
+    def collections(self, name: str | None = None) -> list[Document]:
+        """The catalogue's entries: all, or the one of that name if it exists."""
+        with translating_errors():
+            return list(self.database.list_collections(filter={"name": name} if name else {}))
+
+    def indexes(self, name: str) -> list[Document]:
+        with translating_errors():
+            return list(self.database[name].list_indexes())
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Leaving a session aborts what it has not committed."""
+        with self.database.client.start_session() as session, self._shared(session):
+            session.start_transaction(
+                ReadConcern("snapshot"), WriteConcern("majority"), ReadPreference.PRIMARY
+            )
+            self.session = session
+            try:
+                yield
+            finally:
+                self.session = None
+            self._commit(session)
+
+    def _commit(self, session: Any) -> None:
+        for attempts_left in reversed(range(ATTEMPTS)):
+            try:
+                session.commit_transaction()
+                return
+            except errors.PyMongoError as error:
+                if not error.has_error_label("UnknownTransactionCommitResult"):
+                    with translating_errors():
+                        raise
+                if not attempts_left or isinstance(error, errors.ServerSelectionTimeoutError):
+                    raise unknown_outcome(error) from error
+
+    @contextmanager
+    def _shared(self, session: Any) -> Iterator[None]:
+        """Holds back receivers' `on_commit`, and where the engine can, takes in their queries."""
+        if self.is_djongo:
+            with self._deferring_callbacks():
+                yield
+            return
+        from django_mongodb_backend.transaction import atomic
+
+        self.connection.session = session
+        with atomic(self.connection.alias):
+            try:
+                yield
+            finally:
+                self.connection.session = None  # ours to end, with the retries that it needs
+
+    @contextmanager
+    def _deferring_callbacks(self) -> Iterator[None]:
+        # djongo fails every rollback, and Django would answer that by closing the client.
+        failure = None
+        with transaction.atomic(self.connection.alias):
+            try:
+                yield
+            except BaseException as error:
+                failure = error
+                self.connection.run_on_commit = []
+                self.connection.set_rollback(False)
+        if failure:
+            raise failure
+
+
+def unknown_outcome(error: Exception) -> UnknownOutcomeError:
+    message = _("MongoDB did not confirm the last batch, which is not counted but may be gone: %s")
+    return UnknownOutcomeError(message % error)

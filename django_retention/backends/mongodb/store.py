@@ -1,0 +1,139 @@
+"""The half of a MongoDB store that finds expired documents, and deletes them with a recheck."""
+
+from collections.abc import Sequence
+from threading import Event
+from typing import Any
+
+from django.db import DatabaseError
+from django.db.models import Q
+from django.utils.translation import gettext as _
+
+from django_retention.backends.base import Estimate
+from django_retention.backends.mongodb import indexes
+from django_retention.backends.mongodb.conditions import (
+    all_of,
+    anchor_column,
+    translate,
+    well_formed,
+)
+from django_retention.backends.mongodb.documents import Documents
+from django_retention.backends.mongodb.server import Document, Server, translating_errors
+from django_retention.backends.mongodb.values import stored
+from django_retention.backends.rows.store import Key, Row, Span
+from django_retention.config.faults import Code, Refusal
+from django_retention.plan.expiry import misfit_refusal
+from django_retention.plan.plans import Guard, Plan
+
+COUNTED_EXACTLY = 10_000
+SAMPLED = 500  # under 5% of a collection, or `$sample` would read it all
+TYPES = {"date", "string", "number"}
+
+
+class MongoStore(Documents):
+    def __init__(self, server: Server, plan: Plan) -> None:
+        super().__init__(server)
+        self.plan = plan
+        self.root = plan.graph.root
+        self.anchor = anchor_column(plan.policy, self.connection)
+        self._bound = plan.policy.anchor.get_db_prep_value(plan.expiry.bound, self.connection)
+        self._old = self._translate(plan.expiry.age)
+        self.condition = all_of(
+            self._old, well_formed(self.anchor, self._bound), self._translate(plan.expiry.filter)
+        )
+        self.indexed = False
+        self._in_index: Document = {}
+        self._guards: dict[Guard, Document] = {}
+
+    def verify(self) -> list[str]:
+        if not self.server.collections(self.root.name):
+            message = _("The collection `%(name)s` does not exist in `%(database)s`.")
+            names = {"database": self.server.database.name, "name": self.root.name}
+            raise DatabaseError(message % names)
+        for table in self.plan.graph.tables:
+            for entry in self.server.collections(table.name):
+                if entry["type"] != "collection" or entry["options"].get("capped"):
+                    message = _("`%s` is not a plain table.")
+                    hint = _("A view, a time series or a capped collection cannot be pruned.")
+                    raise Refusal(Code.TABLE, message % table.name, hint)
+        for guard in self.plan.guards:
+            self.guard_condition(guard)
+        self._find_index()
+        for misfit in self.plan.expiry.misfits:
+            if found := self._first(self._translate(misfit & self.plan.expiry.filter)):
+                raise misfit_refusal(self.plan.policy, stored(found[0]))
+        notices = indexes.rival_ttl_notices(self.server, self.plan.policy)
+        kind = "string" if isinstance(self._bound, str) else "date"
+        others = sorted(TYPES - {"number" if self.plan.policy.epoch else kind})
+        if self.indexed and self._first({self.anchor: {"$type": others}}):
+            notices.append(_("Some values of the anchor are of another type. Their rows stay."))
+        return notices
+
+    def ensure_indexes(self, cancel: Event) -> list[str]:
+        if self.indexed:
+            return []
+        notices = indexes.build_anchor_index(self.server, self.root.name, self.anchor, cancel)
+        self._find_index()
+        return notices
+
+    def _find_index(self) -> None:
+        name = indexes.anchor_index(self.server, self.root.name, self.anchor)
+        self.indexed, self._in_index = name is not None, {"hint": name} if name else {}
+
+    def estimate(self) -> Estimate:
+        with translating_errors():
+            total = self.server.database[self.root.name].estimated_document_count()
+        few = total <= COUNTED_EXACTLY or (
+            self.indexed and not self._first(self._old, skip=COUNTED_EXACTLY)
+        )
+        if few:
+            return Estimate(rows=self.count_where(self.root, self.condition), exact=True)
+        sample = {"$sample": {"size": SAMPLED}}, {"$match": self.condition}, {"$count": "rows"}
+        share = sum(each["rows"] for each in self.aggregate(self.root, *sample)) / SAMPLED
+        floor = COUNTED_EXACTLY if self.indexed and not self.plan.expiry.filter else 0
+        return Estimate(rows=max(round(share * total), floor), exact=False)
+
+    def anchor_at(self, lower: Any | None, offset: int, *, inclusive: bool = True) -> Any | None:
+        condition = self._anchored("$gte" if inclusive else "$gt", lower)
+        found = self._first(condition, sort=[(self.anchor, 1)], skip=offset)
+        return found[0] if found else None
+
+    def scan_by_anchor(self, lower: Any, limit: int) -> list[Row]:
+        options = {"sort": [(self.anchor, 1)], "limit": limit, **self._in_index}
+        return self.find(self.root, self._anchored("$gte", lower), [self.anchor, "_id"], **options)
+
+    def scan_by_key(self, anchor: Any | None, after: Key | None, limit: int) -> list[Key]:
+        # A plain `$gt` would pass over every `_id` of another type.
+        later = {"$expr": {"$gt": ["$_id", {"$literal": stored(after[0])}]}} if after else {}
+        condition = all_of(self._anchored("$eq", anchor), later)
+        return self.find(self.root, condition, ["_id"], sort=[("_id", 1)], limit=limit)
+
+    def count_span(self, span: Span) -> int:
+        upper = {} if span.upper is None else {self.anchor: {"$lt": stored(span.upper)}}
+        return self.count_where(self.root, all_of(self._anchored("$gte", span.lower), upper))
+
+    def delete_expired(self, rows: Span | Sequence[Key]) -> int:
+        assert not isinstance(rows, Span)
+        return self.delete_keys(self.root, rows, self.condition)
+
+    def expired(self, keys: Sequence[Key]) -> list[Key]:
+        return self.matching(self.root, keys, self.condition)
+
+    def guarded(self, guard: Guard, keys: Sequence[Key]) -> list[Key]:
+        return self.matching(guard.table, keys, self.guard_condition(guard))
+
+    def guard_condition(self, guard: Guard) -> Document:
+        assert guard.table.model is not None
+        if guard not in self._guards:
+            self._guards[guard] = translate(self.connection, guard.table.model, guard.condition)
+        return self._guards[guard]
+
+    def _translate(self, condition: Q) -> Document:
+        return translate(self.connection, self.plan.policy.model, condition)
+
+    def _anchored(self, operator: str, value: Any | None) -> Document:
+        test = {} if value is None else {self.anchor: {operator: stored(value)}}
+        return all_of(test, self.condition)
+
+    def _first(self, condition: Document, **options: Any) -> Row | None:
+        found = self.find(self.root, condition, [self.anchor], limit=1, **self._in_index, **options)
+        return found[0] if found else None

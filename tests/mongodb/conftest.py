@@ -1,0 +1,34 @@
+"""Collects the core suite's modules that shared.toml names, beside this folder's own."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from tests.core.conftest import *  # noqa: F403
+
+SHARED = Path(__file__).with_name("shared.toml")
+CORE = SHARED.parent.parent / "core"
+
+
+class SharedModules(pytest.File):
+    def collect(self):
+        for name, left_out in tomllib.loads(self.path.read_text()).items():
+            module = pytest.Module.from_parent(self, path=CORE / f"{name}.py")
+            module.left_out = left_out
+            yield module
+
+
+def pytest_collect_file(file_path, parent):
+    return SharedModules.from_parent(parent, path=file_path) if file_path == SHARED else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        left_out = getattr(item.getparent(pytest.Module), "left_out", {})
+        names = {item.name, item.originalname}
+        if "raw_table" in item.fixturenames or names & left_out.get("sql", {}).keys():
+            item.add_marker(pytest.mark.databases(exclude=["mongodb"]))
+        elif names & left_out.get("transactions", {}).keys():
+            item.add_marker(pytest.mark.databases(exclude=["mongodb-standalone"]))

@@ -1,0 +1,8 @@
+from tests.core.settings import *
+
+DEFAULT_AUTO_FIELD = "django_mongodb_backend.fields.ObjectIdAutoField"
+CONFIGS = {
+    "django.contrib.auth": "tests.mongodb.apps.Auth",
+    "django.contrib.contenttypes": "tests.mongodb.apps.ContentTypes",
+}
+INSTALLED_APPS = [*(CONFIGS.get(app, app) for app in INSTALLED_APPS), "tests.mongodb.documents"]
