@@ -10,6 +10,7 @@ from django.db import connections
 from django.utils.translation import gettext as _
 
 from django_retention.config.faults import Code, Faults, Refusal
+from django_retention.config.options import Options
 from django_retention.config.settings import read_options, read_policies
 from django_retention.config.types import Duration, Retention
 from django_retention.engine.announcer import Announcer
@@ -80,9 +81,19 @@ def execute(
         faults.add("cancel", Refusal(Code.VALUE, _("Not an event."), _("Pass a threading.Event.")))
     if not (options.dry_run or indexes_only):
         watchers = [Announcer(), *watchers]
+    watchers = [*_history(options, origin or Origin(), indexes_only=indexes_only), *watchers]
     run = Run(options=options, cancel=Cancel(cancel), watchers=watchers)
     (index_tables if indexes_only else prune_tables)(run, policies, faults)
     return run
+
+
+def _history(options: Options, origin: Origin, *, indexes_only: bool) -> list[Watcher]:
+    # These import models, and `prune` may be imported before the apps are loaded.
+    from django_retention.history.holds import Holds
+    from django_retention.history.recorder import Recorder
+
+    recorders = [] if options.dry_run else [Recorder(origin, indexes_only=indexes_only)]
+    return [*recorders, Holds()]
 
 
 def _in_transaction() -> bool:

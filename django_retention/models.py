@@ -247,3 +247,20 @@ class Hold(models.Model):
     def in_force(self) -> bool:
         until = models.DateTimeField().to_python(self.until)
         return until is None or seconds_of(until) > seconds_of(timezone.now())
+
+
+class PendingRemoval(models.Model):
+    """The files of one deleted batch, until they have been removed from their storage."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    database = models.CharField(max_length=255)  # of the pruned table
+    model = models.CharField(max_length=255)  # the label of the policy's model
+    run = models.CharField(max_length=64)  # no foreign key: it must outlive the run's record
+    keeper = models.CharField(max_length=32)  # which worker wrote it
+    files = models.TextField()  # JSON
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.model}: {self.run}"

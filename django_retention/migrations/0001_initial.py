@@ -91,6 +91,25 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="PendingRemoval",
+            fields=[
+                (
+                    "id",
+                    models.UUIDField(
+                        default=uuid.uuid4, editable=False, primary_key=True, serialize=False
+                    ),
+                ),
+                ("database", models.CharField(max_length=255)),
+                ("model", models.CharField(max_length=255)),
+                ("run", models.CharField(max_length=64)),
+                ("keeper", models.CharField(max_length=32)),
+                ("files", models.TextField()),
+            ],
+            options={
+                "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
             name="PruneRun",
             fields=[
                 (

@@ -9,6 +9,7 @@ from django.utils.translation import gettext as _
 from django_retention.api import execute
 from django_retention.config.options import ARGUMENT_READERS
 from django_retention.engine.run import Watcher
+from django_retention.history.origin import Origin
 from django_retention.management.progress import Bars, Lines
 from django_retention.management.summary import print_notices, print_summary
 from django_retention.management.terminal import cancel_on_signals, console_on
@@ -45,7 +46,12 @@ class Command(BaseCommand):
             watchers.append(Bars(console) if console.is_interactive else Lines(console))
         try:
             with cancel_on_signals() as arguments["cancel"]:
-                run = execute(arguments, watchers, indexes_only=options["indexes_only"])
+                run = execute(
+                    arguments,
+                    watchers,
+                    indexes_only=options["indexes_only"],
+                    origin=Origin(source="command"),
+                )
             if options["json"]:
                 self.stdout.write(json.dumps([each.as_json() for each in run.results()], indent=2))
             elif options["verbosity"]:

@@ -1,0 +1,51 @@
+"""Keeps a Celery drain to one chain of tasks, however many ticks start it.
+
+A run that queues the next task marks itself with the drain's name, and unmarks any other. The
+next task goes ahead only if it is the one to remove that mark.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
+from typing import Any
+
+from django_retention.config.policies import Policy
+from django_retention.engine.cancel import Cancel
+from django_retention.engine.patience import patiently
+from django_retention.engine.run import Run
+from django_retention.history.database import attempt, rows
+from django_retention.models import PruneRun
+from django_retention.results import Reason
+
+# After any other reason, such as a pause or a closed window, calling again at once is no use.
+# A cancel here is the worker's time limit or shutdown: Stop is told apart in `hand_over`.
+WORTH_CONTINUING = {Reason.MAX_ROWS, Reason.MAX_BATCHES, Reason.MAX_DURATION, Reason.CANCELLED}
+
+
+def name_of(policies: Sequence[Policy], arguments: Mapping[str, Any]) -> str:
+    work = [sorted(policy.name for policy in policies), arguments.get("retention")]
+    return sha256(json.dumps(work, default=str).encode()).hexdigest()
+
+
+def hand_over(run: Run, name: str) -> bool:
+    """Whether the drain should go on. If so, `run` is now the one that may be continued."""
+    if run.options.dry_run or not any(j.parents and j.reason in WORTH_CONTINUING for j in run.jobs):
+        return False
+    runs = rows(PruneRun)
+
+    def mark() -> int:
+        with attempt(runs.db):
+            runs.filter(drain=name).update(drain="")
+            return runs.filter(pk=run.id, stop_requested_at=None).update(drain=name)
+
+    return bool(patiently(mark, Cancel()))
+
+
+def take_over(run_id: str, name: str) -> bool:
+    runs = rows(PruneRun)
+
+    def unmark() -> int:
+        with attempt(runs.db):
+            return runs.filter(pk=run_id, drain=name).update(drain="")
+
+    return bool(patiently(unmark, Cancel()))

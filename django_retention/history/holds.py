@@ -1,0 +1,69 @@
+"""Puts the legal holds in force before every batch."""
+
+import time
+from dataclasses import dataclass, field
+
+from django.db import DatabaseError, router
+
+from django_retention.backends.base import Busy
+from django_retention.engine.job import Job
+from django_retention.engine.run import Run, Watcher
+from django_retention.history import changes
+from django_retention.history.database import attempt, migrated, rows, seconds_of
+from django_retention.history.guards import Terms, guards_of
+from django_retention.history.matching import ttl_refusal
+from django_retention.models import Hold
+from django_retention.plan.plans import Guard
+
+
+@dataclass(frozen=True)
+class _Reading:
+    fresh_until: float
+    change: object
+    terms: list[Terms]
+    guards: dict[Job, list[Guard]] = field(default_factory=dict)
+
+
+class Holds(Watcher):
+    def __init__(self) -> None:
+        self._alias = router.db_for_write(Hold)
+        self._reading = _Reading(0, None, [])
+
+    def run_started(self, run: Run) -> None:
+        if run.options.dry_run and run.jobs:
+            try:
+                self._read()
+            except (Busy, DatabaseError):
+                return  # each table meets it again, and reports it
+
+    def admit(self, job: Job) -> None:
+        """A hold that cannot be honoured stops the table before any index is built."""
+        if self.holds(job) and job.policy.strategy == "ttl" and not job.policy.one_off:
+            raise ttl_refusal(job.policy.model)
+
+    def holds(self, job: Job) -> list[Guard]:
+        reading = self._reading
+        if time.monotonic() >= reading.fresh_until or reading.change is not changes.changes.latest:
+            reading = self._read()
+        if not reading.terms:
+            return []
+        if job not in reading.guards:
+            # The call's own "now", the earlier of two clocks, so that no hold ends early.
+            now = (job.planned_cutoff + job.policy.max_age).timestamp()
+            in_force = [t for t in reading.terms if t.until is None or seconds_of(t.until) > now]
+            reading.guards[job] = guards_of(job, in_force)
+        return reading.guards[job]
+
+    def _read(self) -> _Reading:
+        fresh_until = time.monotonic() + changes.HOLDS_FRESH_SECONDS
+        change = changes.changes.latest
+        with migrated(self._alias, Hold), attempt(self._alias):
+            found = rows(Hold, self._alias).order_by("pk").values_list(*Terms._fields)
+            terms = list(map(Terms._make, found))
+        guards = self._reading.guards if terms == self._reading.terms else {}
+        reading = self._reading = _Reading(fresh_until, change, terms, guards)
+        return reading
+
+
+def guards_for(job: Job) -> list[Guard]:
+    return Holds().holds(job)

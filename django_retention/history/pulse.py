@@ -1,0 +1,126 @@
+"""Keeps a run alive, reports its progress, and hears Stop and Pause."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from threading import Event, Lock, Thread
+from typing import Any
+
+from django.db import connections
+
+from django_retention.backends import backend_for
+from django_retention.backends.base import Busy
+from django_retention.engine.patience import patiently
+from django_retention.engine.run import Run
+from django_retention.history import leases
+from django_retention.history.changes import changes
+from django_retention.history.controls import read_pauses
+from django_retention.history.database import attempt, rows, server_seconds
+from django_retention.models import Outcome, Pause, PruneRun
+
+LISTEN_SECONDS = 0.25
+REPORT_SECONDS = 1.0
+RENEWALS_IN_A_LEASE = 8
+
+logger = logging.getLogger("django_retention")
+
+
+class Pulse:
+    """Beats between batches, on the runner's own connection, where it competes with nobody.
+
+    A thread stands in only while a long step, such as an index build, keeps the runner away.
+    """
+
+    def __init__(self, alias: str, run: Run, report: Callable[[], None]) -> None:
+        self.pauses: dict[str, Pause] = {}
+        self.lost = False
+        self._alias = alias
+        self._run = run
+        self._report = report
+        self._lock = Lock()
+        self._ended = Event()
+        self._stand_in = Thread(target=self._stand_by, name="retention-pulse", daemon=True)
+        self._seen = changes.latest
+        self._listened_at = self._renewed_at = self._report_at = self._clock_offset = 0.0
+
+    def now(self) -> float:
+        """By the database's clock."""
+        return time.monotonic() + self._clock_offset
+
+    def begin(self, record: Callable[[float], None]) -> None:
+        """`record` inserts the run, given the time until which it counts as alive."""
+        began = time.monotonic()
+        with attempt(self._alias):
+            self.pauses = read_pauses(self._alias)
+            record(self._read_clock() + leases.LEASE_SECONDS)
+        self._listened_at = self._renewed_at = began
+        connection: Any = connections[self._alias]
+        # No other connection can see a test's transaction, or safely share a database in memory.
+        in_memory = connection.vendor == "sqlite" and connection.is_in_memory_db()
+        if not (connection.in_atomic_block or in_memory):
+            self._stand_in.start()
+
+    def end(self) -> None:
+        self._ended.set()
+        if self._stand_in.is_alive():
+            self._stand_in.join()
+
+    def check(self) -> None:
+        """On return, either `lost` is set or the run's leases are good for some time yet."""
+        now = time.monotonic()
+        if now - self._listened_at >= LISTEN_SECONDS or self._seen is not changes.latest:
+            self._beat()
+        if now - self._renewed_at > leases.LEASE_SECONDS / 2 and not self.lost:
+            patiently(self._renew, self._run.cancel)
+
+    def _beat(self) -> None:
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            with suppress(Busy):
+                self._listen()
+                now = time.monotonic()
+                if now - self._renewed_at >= leases.LEASE_SECONDS / RENEWALS_IN_A_LEASE:
+                    self._renew()
+                if now >= self._report_at:
+                    self._report_at = now + REPORT_SECONDS
+                    self._report()
+        finally:
+            self._lock.release()
+
+    def _listen(self) -> None:
+        self._listened_at, self._seen = time.monotonic(), changes.latest
+        with attempt(self._alias):
+            self.pauses = read_pauses(self._alias)
+            stops = list(self._running().values_list("stop_requested_at", flat=True))
+        self.lost |= not stops
+        if any(stops):
+            self._run.cancel.set()
+
+    def _renew(self) -> None:
+        began = time.monotonic()
+        with attempt(self._alias):
+            renewed = self._running().update(alive_until=self._read_clock() + leases.LEASE_SECONDS)
+        self.lost |= not renewed
+        self._renewed_at = began
+
+    def _read_clock(self) -> float:
+        now = server_seconds(self._alias)
+        self._clock_offset = now - time.monotonic()
+        return now
+
+    def _running(self) -> Any:
+        return rows(PruneRun, self._alias).filter(pk=self._run.id, outcome=Outcome.RUNNING)
+
+    def _stand_by(self) -> None:
+        try:
+            while not self._ended.wait(LISTEN_SECONDS):
+                if time.monotonic() - self._listened_at >= 2 * LISTEN_SECONDS:
+                    try:
+                        self._beat()
+                    except Exception as error:  # the runner finds out for itself, in `check`
+                        logger.warning("The heartbeat failed: %s", error)
+                        backend_for(self._alias).recover()
+        finally:
+            connections.close_all()

@@ -1,0 +1,80 @@
+"""The Celery task. See docs/celery.md."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from celery import Task, shared_task
+
+from django_retention.api import execute
+from django_retention.config import values
+from django_retention.config.faults import Faults
+from django_retention.config.settings import read_options, read_policies
+from django_retention.history import drains
+from django_retention.history.origin import Origin
+from django_retention.worker import cancel_on_soft_limit, default_duration, queue_like
+
+READERS = {"drain": values.boolean, "fan_out": values.boolean}
+
+
+@shared_task(bind=True, name="django_retention.tasks.prune_retention")
+def prune_retention(
+    self: "Task[Any, Any]",
+    /,
+    only: Sequence[str] | None = None,
+    *,
+    drain: bool = False,
+    fan_out: bool = False,
+    started_by: str = "",
+    continues: str | None = None,
+    **arguments: Any,
+) -> list[dict[str, Any]]:
+    """Takes `prune()`'s arguments, and returns its results as JSON."""
+    faults = Faults()
+    modes = values.read_options({"drain": drain, "fan_out": fan_out}, READERS, "task", "", faults)
+    policies = read_policies(faults, arguments.get("retention"), only)
+    bounds = {name: value for name, value in arguments.items() if name != "retention"}
+    options = read_options(faults, bounds)
+    faults.raise_if_any()
+    same = {**arguments, "drain": modes["drain"], "started_by": started_by}
+
+    if modes["fan_out"] and not options.dry_run:
+        tables = defaultdict(list)  # policies that share a table share its lease
+        for policy in policies:
+            tables[policy.alias, policy.model._meta.db_table].append(policy.name)
+        for names in dict.fromkeys(map(tuple, tables.values())):
+            queue_like(self, {**same, "only": list(names)})
+        return []
+
+    drain_name = drains.name_of(policies, arguments)
+    if continues is not None and not drains.take_over(continues, drain_name):
+        return []
+    if options.max_duration is None:
+        bounds["max_duration"] = default_duration(self)
+    call = {**bounds, "only": only, "retention": arguments.get("retention")}
+    origin = Origin(source="celery", by=str(started_by), task_id=self.request.id or "")
+
+    results: list[dict[str, Any]] = []
+    while True:
+        with cancel_on_soft_limit(self) as cancel:
+            run = execute({**call, "cancel": cancel}, origin=origin)
+        results = _added(results, [result.as_json() for result in run.results()])
+        if not (modes["drain"] and drains.hand_over(run, drain_name)):
+            break
+        if not self.app.conf.task_always_eager:
+            queue_like(self, {**same, "only": only, "continues": str(run.id)})
+            break
+        # There is no queue, and each link would be a call deeper than the last.
+        drains.take_over(str(run.id), drain_name)
+    run.raise_if_failed()
+    return results
+
+
+def _added(
+    earlier: Sequence[Mapping[str, Any]], later: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    def place(result: Mapping[str, Any]) -> tuple[str, ...]:
+        return result["domain"], result["key"], result["table"]
+
+    before = {place(result): result["deleted"] for result in earlier}
+    return [{**each, "deleted": each["deleted"] + before.get(place(each), 0)} for each in later]
