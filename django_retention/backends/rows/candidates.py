@@ -80,7 +80,7 @@ class Candidates:
         self._start_pass()
 
     def _has_batch(self, walk: Walk, limit: int, *, spans: bool) -> bool:
-        enough = 1 if spans or walk.ended else limit
+        enough = 1 if walk.ended or (spans and not walk.in_key_order) else limit
         return self._span is not None or len(self._keys) >= enough
 
     def _read_keys(self, walk: Walk, limit: int, screen: Screen) -> None:

@@ -25,6 +25,10 @@ class Walk:
     def ended(self) -> bool:
         return self._exhausted and not self._ahead
 
+    @property
+    def in_key_order(self) -> bool:
+        return self._by_key or bool(self._ahead)
+
     def next_span(self, size: int) -> Span | None:
         """A range that holds one to `size` rows, if the next rows can be named by one."""
         if not self._on_anchor():
@@ -52,7 +56,7 @@ class Walk:
         return [self._ahead.popleft() for _ in range(min(size, len(self._ahead)))]
 
     def _on_anchor(self) -> bool:
-        if self._by_key or self._ahead or self._exhausted:
+        if self.in_key_order or self._exhausted:
             return False
         if self._lower is None:
             self._lower = self._store.anchor_at(None, 0)
