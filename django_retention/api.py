@@ -26,6 +26,10 @@ class PruneArguments(TypedDict, total=False):
     max_batches: int | None
     max_duration: Duration | None
     pause_ms: int | None
+    workers: int | None
+    max_rows_per_second: int | None
+    window: str | None
+    max_replica_lag: Duration | None
     cancel: Event | None
     retention: Retention | None
     dry_run: bool

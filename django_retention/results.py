@@ -19,6 +19,8 @@ class Reason(TextChoices):
     LOCKED = "locked", _("rows are locked by someone else")
     ANOTHER_RUNNER = "another_runner", _("another runner has this table")
     PAUSED = "paused", _("paused")
+    WINDOW = "window", _("outside the window")
+    REPLICA_LAG = "replica_lag", _("replicas are behind")
     DISABLED = "disabled", _("retention is disabled")
     NO_INDEX = "no_index", _("the index could not be built")
     ERROR = "error", _("failed")

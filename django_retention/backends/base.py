@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import Enum, auto
 from threading import Event
 from typing import TYPE_CHECKING, Any
@@ -75,6 +75,11 @@ class Keeper:
         raise NotImplementedError
 
 
+class LagUnknown(Exception):
+    def __str__(self) -> str:
+        return _("max_replica_lag is set, but the lag cannot be read: %s.") % self.args[0]
+
+
 class Pruner(ABC):
     """Prunes one table, in one call, on one thread."""
 
@@ -130,6 +135,13 @@ class Pruner(ABC):
     def rewind(self) -> None:
         """Start over, since rows that were skipped may be free now."""
 
+    def share(self) -> Callable[["Pruner"], None] | None:
+        """If workers can split a pass: what makes another pruner of this plan take part in it.
+
+        They may leave rows behind. This pruner then finds those, and decides what is done.
+        """
+        return None
+
 
 class Backend(ABC):
     def __init__(self, connection: Any) -> None:
@@ -140,6 +152,14 @@ class Backend(ABC):
         return bool(self.connection.atomic_blocks) and all(
             block._from_testcase for block in self.connection.atomic_blocks
         )
+
+    @property
+    def one_writer_at(self) -> str | None:
+        """What only one connection can write to at a time, if there is such a thing."""
+        return None
+
+    def replica_lag(self) -> timedelta:
+        raise LagUnknown(_("`%s` has no replicas to ask") % self.connection.alias)
 
     def check_can_commit(self) -> None:
         if not self.in_test_case and not self.connection.get_autocommit():

@@ -8,9 +8,11 @@ from typing import Any
 from django_retention.config import values
 from django_retention.config.durations import parse_duration
 from django_retention.config.faults import Faults
+from django_retention.config.windows import Window, parse_window
 
 LONGEST_PAUSE_MS = 3_600_000
 MOST_WORKERS = 32
+NOT_FOR_A_DRY_RUN = ("pause_ms", "workers", "max_rows_per_second", "window", "max_replica_lag")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +21,12 @@ class Options:
     max_batches: int | None = None
     max_duration: timedelta | None = None
     pause_ms: int = 0
+    workers: int = 1
+    max_rows_per_second: int | None = None
+    window: Window | None = None
+    max_replica_lag: timedelta | None = None
     enabled: bool = True
+    grace: timedelta = timedelta(days=2)
     dry_run: bool = False
 
 
@@ -28,15 +35,21 @@ ARGUMENT_READERS: dict[str, values.Reader] = {
     "max_batches": values.optional(values.whole_number(0)),
     "max_duration": values.optional(parse_duration),
     "pause_ms": values.optional(values.whole_number(0, LONGEST_PAUSE_MS)),
+    "workers": values.optional(values.whole_number(1, MOST_WORKERS)),
+    "max_rows_per_second": values.optional(values.whole_number(1)),
+    "window": values.optional(parse_window),
+    "max_replica_lag": values.optional(parse_duration),
 }
 
 
 def parse_options(setting: object, arguments: Mapping[str, Any], faults: Faults) -> Options:
     """An argument that is `None` leaves the setting in force."""
     example = '{"max_duration": "10m"}'
-    readers = {**ARGUMENT_READERS, "enabled": values.boolean}
+    readers = {**ARGUMENT_READERS, "enabled": values.boolean, "grace": parse_duration}
     defaults = values.read_options(setting, readers, "RETENTION_OPTIONS", example, faults)
     readers = {**ARGUMENT_READERS, "dry_run": values.boolean}
     given = values.read_options(arguments, readers, "arguments", example, faults)
     layers = (*defaults.items(), *given.items())
-    return Options(**{name: value for name, value in layers if value is not None})
+    chosen = {name: value for name, value in layers if value is not None}
+    ignored = NOT_FOR_A_DRY_RUN if chosen.get("dry_run") else ()
+    return Options(**{name: value for name, value in chosen.items() if name not in ignored})

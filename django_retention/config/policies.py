@@ -16,6 +16,7 @@ from django_retention.config.anchors import find_anchor
 from django_retention.config.durations import parse_duration
 from django_retention.config.faults import Code, Faults, Refusal, item_path
 from django_retention.config.filters import check_filter
+from django_retention.config.keep_last import Ranking, find_ranking, read_keep_last
 from django_retention.config.names import entries, find, fold, suggest
 from django_retention.config.registry import Declaration, Epoch, FilterSource, Strategy
 from django_retention.config.tables import check_domain, concrete, find_labelled, find_tables
@@ -45,6 +46,7 @@ class Policy:
     create_index: bool = True
     archive: str | None = None
     delete_files: bool = False
+    keep_last: Ranking | None = None
 
     @property
     def model(self) -> type[Model]:
@@ -109,6 +111,7 @@ READERS: dict[str, values.Reader] = {
     "create_index": values.boolean,
     "archive": values.optional(storage_alias),
     "delete_files": values.boolean,
+    "keep_last": values.optional(read_keep_last),
 }
 
 
@@ -152,6 +155,10 @@ def _parse_key(
             defaults = {"anchor": declaration.anchor, "epoch": declaration.epoch}
             full = _merged({**defaults, "strategy": declaration.strategy}, options)
             full["anchor"] = find_anchor(declaration.model, full["anchor"], full.get("epoch"))
+            if full.get("keep_last"):
+                full["keep_last"] = find_ranking(
+                    declaration.model, full["anchor"], full["keep_last"]
+                )
             if "max_age" in stated and not unreadable:
                 about = {"path": path, "stated": options, "one_off": standing is not None}
                 policies.append(Policy(declaration=declaration, **{"epoch": None, **about, **full}))

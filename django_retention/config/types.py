@@ -9,6 +9,11 @@ from django_retention.config.registry import Epoch, FilterSource, Strategy
 Duration = timedelta | str | int
 
 
+class KeepLastOption(TypedDict, total=False):
+    count: Required[int]
+    per: Sequence[str]
+
+
 class RetentionPolicy(TypedDict, total=False):
     max_age: Required[Duration]
     batch_size: int | Literal["auto"]
@@ -22,6 +27,7 @@ class RetentionPolicy(TypedDict, total=False):
     create_index: bool
     archive: str | None
     delete_files: bool
+    keep_last: KeepLastOption | None
 
 
 class RetentionOptions(TypedDict, total=False):
@@ -30,6 +36,11 @@ class RetentionOptions(TypedDict, total=False):
     max_batches: int | None
     max_duration: Duration | None
     pause_ms: int
+    workers: int
+    max_rows_per_second: int | None
+    window: str | None
+    max_replica_lag: Duration | None
+    grace: Duration
 
 
 Retention = Mapping[str, Mapping[str, RetentionPolicy]]

@@ -2,8 +2,11 @@
 
 import time
 
+from django_retention.backends import backend_for
 from django_retention.backends.base import Batch, Busy, FailedAfterCommit, Outlook, Pruner
+from django_retention.engine.budget import Budget
 from django_retention.engine.job import Job
+from django_retention.engine.pacing import LAG_POLL_SECONDS, Rate, Replicas, is_open
 from django_retention.engine.patience import Patience
 from django_retention.engine.run import Run
 from django_retention.engine.sizing import BatchSize
@@ -13,12 +16,15 @@ LONGEST_UNWATCHED_SECONDS = 0.25
 
 
 class Loop:
-    def __init__(self, run: Run, job: Job, pruner: Pruner) -> None:
+    def __init__(self, run: Run, job: Job, pruner: Pruner, budget: Budget, rate: Rate) -> None:
         self.run = run
         self.job = job
         self.pruner = pruner
+        self.budget = budget
+        self.rate = rate
         self._size = BatchSize(job.policy, run.options)
         self._patience = Patience(run.cancel)
+        self._replicas = Replicas(backend_for(job.alias), run.options.max_replica_lag)
         self._next_batch_at = 0.0
 
     def advance(self, until: float) -> Reason | None:
@@ -30,12 +36,12 @@ class Loop:
                     outlook = self._look()
                     if outlook in {Outlook.FINISHED, Outlook.LOCKED}:
                         return Reason.LOCKED if outlook is Outlook.LOCKED else None
-                    # Time never stops a table before its first batch, or rows that stay could
-                    # use up every call.
-                    if self.job.batches and began >= until:
-                        return Reason.MAX_DURATION
-                    if outlook is Outlook.READY and (reason := self._bound() or self._step(until)):
+                    if outlook is Outlook.READY and (reason := self._step(until)):
                         return reason
+                    # Time never stops the search for a first batch, or rows that stay could use
+                    # up every call.
+                    if outlook is Outlook.SEARCHING and self.job.batches and began >= until:
+                        return Reason.MAX_DURATION
                 except Busy:
                     self._size.back_off()
                     if not self._patience.back_off(began) and not self.run.cancel.is_set():
@@ -45,52 +51,55 @@ class Loop:
         return reason
 
     def _interruption(self) -> Reason | None:
+        if self.job.error:
+            return Reason.ERROR
         if self.run.cancel.is_set():
             return Reason.CANCELLED
+        if not is_open(self.run.options.window):
+            return Reason.WINDOW
         return next(filter(None, (each.objection(self.job) for each in self.run.watchers)), None)
 
     def _look(self) -> Outlook:
         self.pruner.hold([guard for each in self.run.watchers for guard in each.holds(self.job)])
-        return self.pruner.look(1 if self._bound() else self._limit())
-
-    def _allowance(self) -> int | None:
-        max_rows = self.run.options.max_rows
-        return None if max_rows is None else max_rows - self.job.parents
-
-    def _limit(self) -> int:
-        allowance = self._allowance()
-        return self._size.rows if allowance is None else min(self._size.rows, allowance)
-
-    def _bound(self) -> Reason | None:
-        options = self.run.options
-        if self._allowance() == 0:
-            return Reason.MAX_ROWS
-        if options.max_batches is not None and self.job.batches >= options.max_batches:
-            return Reason.MAX_BATCHES
-        if options.max_duration is not None and not options.max_duration:
-            return Reason.MAX_DURATION
-        return None
+        return self.pruner.look(self.budget.fit(self.rate.cap(self._size.rows)) or 1)
 
     def _step(self, until: float) -> Reason | None:
-        began = time.monotonic()
-        if began < self._next_batch_at:
-            wait = min(self._next_batch_at, until) - began
-            self.run.cancel.wait(min(wait, LONGEST_UNWATCHED_SECONDS))
-            return None
-        try:
-            batch = self.pruner.delete(self._limit(), self._allowance())
-        except FailedAfterCommit as failure:
-            self._record(failure.batch, time.monotonic() - began)
-            raise failure.__cause__ or failure from None
-        if batch.deleted:
-            self._record(batch, time.monotonic() - began)
+        """Delete the batch that is waiting, or wait a little for its turn."""
+        with self.budget.reserve(self.rate.cap(self._size.rows)) as limit:
+            began = time.monotonic()
+            if not limit:
+                return self.budget.used_up
+            if self._replicas.are_behind():
+                if began >= until or self._replicas.behind_for_too_long:
+                    return Reason.REPLICA_LAG
+                wait = LAG_POLL_SECONDS
+            elif self.job.batches and began >= until:
+                return Reason.MAX_DURATION
+            elif not (wait := max(self._next_batch_at - began, 0) or self.rate.claim(limit)):
+                self._delete(limit)
+                return None
+        if began >= until:
+            return Reason.MAX_DURATION
+        self.run.cancel.wait(min(wait, until - began, LONGEST_UNWATCHED_SECONDS))
         return None
 
+    def _delete(self, limit: int) -> None:
+        began, batch, left = time.monotonic(), Batch(), self.budget.rows_left
+        try:
+            batch = self.pruner.delete(limit, None if left is None else left + limit)
+        except FailedAfterCommit as failure:
+            batch = failure.batch
+            raise failure.__cause__ or failure from None
+        finally:
+            self.rate.settle(limit, batch.deleted.total())
+            if batch.deleted:
+                self._record(batch, time.monotonic() - began)
+
     def _record(self, batch: Batch, seconds: float) -> None:
-        self.job.count(batch)
         self._patience.renew()
         self._size.learn(batch.parents, seconds)
-        if not self.run.options.dry_run:
-            self._next_batch_at = time.monotonic() + self.run.options.pause_ms / 1000
-        for watcher in self.run.watchers:
-            watcher.batch_done(self.job, batch, seconds)
+        self._next_batch_at = time.monotonic() + self.run.options.pause_ms / 1000
+        with self.budget.lock:
+            self.job.count(batch)
+            for watcher in self.run.watchers:
+                watcher.batch_done(self.job, batch, seconds)

@@ -8,7 +8,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils.translation import gettext as _
 
 from django_retention.backends import backend_for
-from django_retention.backends.base import Backend, Busy
+from django_retention.backends.base import Backend, Busy, Pruner
 from django_retention.backends.rehearsal import Rehearsal
 from django_retention.config.faults import Code, Faults, Refusal
 from django_retention.config.policies import Policy
@@ -24,7 +24,7 @@ from django_retention.results import Reason
 @contextmanager
 def planned(run: Run, policies: Sequence[Policy], faults: Faults) -> Iterator[None]:
     """Fills `run.jobs`, in pruning order. A table that cannot be reached is a failed job."""
-    planner = _Planner(run, faults)
+    planner = Planner(run, faults)
     jobs = planner.static_jobs(policies)
     faults.raise_if_any()
     if not (run.options.enabled or run.options.dry_run):
@@ -51,7 +51,15 @@ def planned(run: Run, policies: Sequence[Policy], faults: Faults) -> Iterator[No
         yield
 
 
-class _Planner:
+def open_pruner(run: Run, plan: Plan, rehearsal: Rehearsal | None = None) -> Pruner:
+    """A verified pruner on this thread's connection."""
+    pruner = backend_for(plan.alias).pruner(plan, rehearsal)
+    pruner.full_batches = run.options.max_batches is not None
+    patiently(pruner.verify, run.cancel)
+    return pruner
+
+
+class Planner:
     def __init__(self, run: Run, faults: Faults) -> None:
         self.run = run
         self.faults = faults
@@ -78,10 +86,7 @@ class _Planner:
     def open(self, job: Job, plan: Plan, rehearsal: Rehearsal | None) -> None:
         with self._for(job) as backend:
             if backend:
-                pruner = backend.pruner(plan, rehearsal)
-                pruner.full_batches = self.run.options.max_batches is not None
-                patiently(pruner.verify, self.run.cancel)
-                job.pruner = pruner
+                job.pruner = open_pruner(self.run, plan, rehearsal)
 
     def _plan(self, job: Job, backend: Backend) -> Plan | None:
         policy = job.policy

@@ -1,22 +1,28 @@
 """Takes a call's tables in turn, and shares its time between them."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 
 from django_retention.backends import backend_for
 from django_retention.backends.base import Busy
 from django_retention.config.faults import Faults
 from django_retention.config.policies import Policy
+from django_retention.engine.budget import Budget
 from django_retention.engine.job import Job
 from django_retention.engine.loop import Loop
+from django_retention.engine.pacing import Rate, is_open
 from django_retention.engine.patience import patiently
-from django_retention.engine.planning import planned
+from django_retention.engine.planning import open_pruner, planned
 from django_retention.engine.run import Run
+from django_retention.engine.workers import Workers
 from django_retention.results import Reason
 
 SHORTEST_ROUND_SECONDS = 0.01
+SECONDS_ALONE = 0.02  # a table that needs no longer is not worth more connections
 
 
 def prune_tables(run: Run, policies: Sequence[Policy], faults: Faults) -> None:
@@ -30,33 +36,51 @@ def index_tables(run: Run, policies: Sequence[Policy], faults: Faults) -> None:
 def _execute(
     run: Run, policies: Sequence[Policy], faults: Faults, work: Callable[["_Runner"], None]
 ) -> None:
-    runner = _Runner(run)
+    duration = run.options.max_duration
+    deadline = math.inf if duration is None else time.monotonic() + duration.total_seconds()
+    rate = Rate(run.options.max_rows_per_second)
+    planner = threading.current_thread()
     with planned(run, policies, faults), ExitStack() as stack:
         for watcher in run.watchers:
             watcher.run_started(run)
             stack.callback(watcher.run_finished, run)
-        try:
-            work(runner)
-        finally:
-            for job in run.jobs:
-                if not job.finished:
-                    job.reason = job.reason or Reason.CANCELLED
-                    runner.finish(job)
+        workers = Workers(run.options.workers, run.jobs, run.cancel)
+
+        def work_on(jobs: list[Job]) -> None:
+            runner = _Runner(run, jobs, deadline, rate, workers)
+            try:
+                if threading.current_thread() is not planner:
+                    runner.move_here()
+                work(runner)
+            finally:
+                for job in jobs:
+                    if not job.finished:
+                        job.reason = job.reason or Reason.CANCELLED
+                        runner.finish(job)
+
+        workers.run_shares(work_on)
 
 
+@dataclass
 class _Runner:
-    def __init__(self, run: Run) -> None:
-        self.run = run
-        duration = run.options.max_duration
-        self.deadline = (
-            math.inf if duration is None else time.monotonic() + duration.total_seconds()
-        )
-        self.loops: dict[Job, Loop] = {}
-        # For a table with skipped rows: the batches of those that may free them, when it began.
-        self.seen: dict[Job, int] = {}
+    """One thread's share of the tables."""
+
+    run: Run
+    jobs: list[Job]
+    deadline: float
+    rate: Rate
+    workers: Workers
+    loops: dict[Job, Loop] = field(default_factory=dict)
+    # The batches of the tables that may free a job's rows, when its last turn began.
+    seen: dict[Job, int] = field(default_factory=dict)
+
+    def move_here(self) -> None:
+        for job in self.jobs:
+            with self._failing(job):
+                job.pruner = job.pruner and open_pruner(self.run, job.pruner.plan)
 
     def index(self) -> None:
-        for job in self.run.jobs:
+        for job in self.jobs:
             with self._failing(job):
                 if self._admit(job) and not self._ensure_indexes(job):
                     cancelled = self.run.cancel.is_set()
@@ -64,18 +88,18 @@ class _Runner:
             self.finish(job)
 
     def prune(self) -> None:
-        due = list(self.run.jobs)
+        due = list(self.jobs)
         while due:
             for position, job in enumerate(due):
                 self._take_turn(job, sharers=len(due) - position)
                 if not self._is_due(job) and not self._may_become_due(job):
                     self.finish(job)
-            due = [job for job in self.run.jobs if not job.finished and self._is_due(job)]
+            due = [job for job in self.jobs if not job.finished and self._is_due(job)]
             if time.monotonic() + SHORTEST_ROUND_SECONDS >= self.deadline:
                 for job in due:
                     job.reason = Reason.MAX_DURATION
                 break
-        for job in self.run.jobs:
+        for job in self.jobs:
             self.finish(job)
 
     def finish(self, job: Job) -> None:
@@ -95,18 +119,41 @@ class _Runner:
             self.seen[job] = sum(other.batches for other in self._freers(job))
             began = time.monotonic()
             try:
-                job.reason = loop.advance(until=began + (self.deadline - began) / sharers)
+                job.reason = self._advance(loop, until=began + (self.deadline - began) / sharers)
             finally:
                 job.seconds += time.monotonic() - began
 
+    def _advance(self, loop: Loop, until: float) -> Reason | None:
+        job = loop.job
+        if self.workers.count == 1 or backend_for(job.alias).one_writer_at:
+            return loop.advance(until)
+        reason = loop.advance(min(until, time.monotonic() + SECONDS_ALONE))
+        if reason not in {Reason.MAX_DURATION, Reason.REPLICA_LAG} or time.monotonic() >= until:
+            return reason
+
+        def take_part() -> None:
+            with self._failing(job), suppress(Busy):
+                pruner = open_pruner(self.run, loop.pruner.plan)
+                join(pruner)
+                Loop(self.run, job, pruner, loop.budget, self.rate).advance(until)
+
+        if shared := loop.pruner.share():
+            join = shared
+            self.workers.swarm(take_part)
+            loop.pruner.rewind()
+        return loop.advance(until)
+
     def _start(self, job: Job) -> bool:
+        if not is_open(self.run.options.window):
+            job.reason = job.reason or Reason.WINDOW
         if not self._admit(job) or job.pruner is None:
             return False
         if job.policy.create_index and not self.run.options.dry_run:
             began = time.monotonic()
             self._ensure_indexes(job)
             self.deadline += time.monotonic() - began
-        self.loops[job] = Loop(self.run, job, job.pruner)
+        budget = Budget(job, self.run.options)
+        self.loops[job] = Loop(self.run, job, job.pruner, budget, self.rate)
         for watcher in self.run.watchers:
             watcher.table_started(job)
         return True
@@ -128,7 +175,7 @@ class _Runner:
     def _freers(self, job: Job) -> list[Job]:
         return [
             other
-            for other in self.run.jobs
+            for other in self.jobs
             if other is not job
             and other.pruner
             and job.pruner

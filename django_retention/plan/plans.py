@@ -11,6 +11,7 @@ from django.utils.translation import gettext as _
 
 from django_retention.config.faults import Code, Refusal
 from django_retention.config.filters import resolve_filter
+from django_retention.config.keep_last import Ranking
 from django_retention.config.policies import Policy
 from django_retention.config.tables import find_labelled
 from django_retention.plan.expiry import Expiry
@@ -25,6 +26,13 @@ class Guard:
     table: Table
     condition: Q
     label: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeepLast(Guard):
+    """Matches by rank, and not by `condition`."""
+
+    ranking: Ranking
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,12 +68,15 @@ class Plan:
 
 
 def guards_of(policy: Policy) -> tuple[Guard, ...]:
-    if policy.declaration.protect is None:
-        return ()
-    condition = resolve_filter(policy.model, policy.declaration.protect)
-    if not condition:
-        return ()
-    return (Guard(table=table_of(policy.model), condition=condition, label=_("still in use")),)
+    guards = []
+    protect = policy.declaration.protect
+    if protect is not None and (condition := resolve_filter(policy.model, protect)):
+        table = table_of(policy.model)
+        guards.append(Guard(table=table, condition=condition, label=_("still in use")))
+    if ranking := policy.keep_last:
+        table = table_of(ranking.model)
+        guards.append(KeepLast(table=table, condition=Q(), label="keep_last", ranking=ranking))
+    return tuple(guards)
 
 
 def check_one_database(graph: Graph, alias: str) -> None:

@@ -42,6 +42,9 @@ def build_graph(
         builder.add_constraints(foreign_keys)
     graph = builder.finish()
     _check_declared(policy, graph)
+    if policy.keep_last and (ranked := table_of(policy.keep_last.model)) not in graph.tables:
+        message = _("`keep_last` ranks %s, which loses no rows with this table.") % ranked.label
+        raise Refusal(Code.VALUE, message, _("Group by fields of the policy's own model."))
     return graph
 
 

@@ -77,9 +77,7 @@ def delete_row_by_row(root):
 
 
 @pytest.mark.django_db
-@settings(
-    max_examples=80, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
-)
+@settings(max_examples=80, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(
     seed=st.integers(0, 2**32),
     root=st.sampled_from([m.Order, m.Order, m.RushOrder]),

@@ -4,7 +4,7 @@ import threading
 import time
 
 import pytest
-from django.db import IntegrityError, connection, transaction
+from django.db import IntegrityError, connection, connections, transaction
 
 from django_retention import PruneError, prune
 from tests.core.helpers import (
@@ -142,7 +142,7 @@ def test_a_table_that_stays_locked_is_given_up_and_reported(other):
     with after_each_batch(once(lambda: other.begin(lock_table))):
         result = prune_root(policy(m.Event, batch_size=2))
     assert (result.deleted, result.reason, result.error) == (2, "locked", None)
-    other.run(lambda: connection.close())
+    other.run(connections.close_all)
 
 
 def test_a_table_that_is_locked_for_a_while_is_retried(other):
@@ -166,7 +166,7 @@ def test_a_locked_table_does_not_block_a_cancel(other):
 
     with after_each_batch(once(lock_then_cancel)):
         assert prune_root(policy(m.Event, batch_size=2), cancel=cancel).reason == "cancelled"
-    other.run(lambda: connection.close())
+    other.run(connections.close_all)
 
 
 @servers

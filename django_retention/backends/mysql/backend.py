@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from threading import Event
 from typing import Any
@@ -11,7 +11,7 @@ from django.db import DatabaseError, transaction
 from django.utils.translation import gettext as _
 
 from django_retention.backends.base import Busy
-from django_retention.backends.mysql import catalogue
+from django_retention.backends.mysql import catalogue, replicas
 from django_retention.backends.rows.store import Referenced
 from django_retention.backends.sql.backend import SqlBackend
 from django_retention.backends.sql.dialect import Sql
@@ -42,6 +42,9 @@ class MySQL(SqlBackend):
         moment: datetime = self.query(Sql("SELECT UTC_TIMESTAMP(6)"))[0][0]
         return moment.replace(tzinfo=UTC)
 
+    def replica_lag(self) -> timedelta:
+        return replicas.replica_lag(self.connection)
+
     @cached_property
     def _schema(self) -> str:
         return str(self.query(Sql("SELECT DATABASE()"))[0][0])
@@ -62,11 +65,11 @@ class MySQL(SqlBackend):
     def foreign_keys(self, table: Table) -> Sequence[ForeignKey]:
         return catalogue.foreign_keys_to(self, table, self._schema)
 
-    def source(self, table: Table, columns: Sequence[str]) -> str:
+    def source(self, table: Table, columns: Sequence[str], alias: str = "") -> str:
         # InnoDB locks what it scans, so a table scan would wait on rows that are none of ours.
         index = self._index_on(table, columns) if table in self._indexes else None
         hint = f" FORCE INDEX ({self.quote(catalogue.quoted(index.name))})" if index else ""
-        return self.quote(table.name) + hint
+        return super().source(table, columns, alias) + hint
 
     def delete_from(self, table: Table, columns: Sequence[str]) -> str:
         return f"DELETE {self.quote(table.name)} FROM {self.source(table, columns)}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from threading import Event
 from typing import Any
@@ -13,6 +13,7 @@ from django.utils.translation import gettext as _
 
 from django_retention.backends.base import Busy
 from django_retention.backends.postgresql import catalogue, indexes
+from django_retention.backends.postgresql.replicas import LagMeter
 from django_retention.backends.rows.store import Referenced, Row
 from django_retention.backends.sql.backend import SqlBackend
 from django_retention.backends.sql.dialect import Sql
@@ -49,10 +50,14 @@ class PostgreSQL(SqlBackend):
         super().__init__(connection)
         self._shapes: dict[Table, catalogue.Shape] = {}
         self._unflushed = False
+        self._lag_meter = LagMeter(self)
 
     def now(self) -> datetime:
         seconds = self.query(Sql("SELECT extract(epoch FROM clock_timestamp())::float8"))[0][0]
         return datetime.fromtimestamp(seconds, UTC)
+
+    def replica_lag(self) -> timedelta:
+        return self._lag_meter.read()
 
     def shape(self, table: Table) -> catalogue.Shape:
         if table not in self._shapes:

@@ -1,7 +1,7 @@
 """Row batches: one statement where that is enough, and locked units where it is not."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from threading import Event
@@ -17,6 +17,7 @@ from django_retention.backends.rows.receivers import MOST_LOADED
 from django_retention.backends.rows.removal import remove, tally
 from django_retention.backends.rows.store import Key, Lock, Referenced, Span, Store
 from django_retention.backends.rows.units import TooMany, Units
+from django_retention.backends.rows.walk import Walk
 from django_retention.config.policies import LARGEST_BATCH
 from django_retention.plan.plans import Guard, Plan
 
@@ -31,6 +32,7 @@ class RowPruner(Pruner):
     def __init__(self, plan: Plan, store: Store, rehearsal: Rehearsal | None) -> None:
         super().__init__(plan)
         self.store = store
+        store.rehearsing = rehearsal is not None
         self._rehearsal = rehearsal
         self._tracked = rehearsal is not None and rehearsal.tracks(plan.alias, plan.graph.root)
         self._candidates = Candidates(store, repeats=rehearsal is None or self._tracked)
@@ -92,6 +94,15 @@ class RowPruner(Pruner):
 
     def rewind(self) -> None:
         self._candidates.rewind()
+
+    def share(self) -> Callable[[Pruner], None]:
+        walk = Walk(indexed=self.store.indexed)
+
+        def join(other: Pruner) -> None:
+            assert isinstance(other, RowPruner)
+            other._candidates = Candidates(other.store, repeats=False, walk=walk)
+
+        return join
 
     def look(self, limit: int) -> Outlook:
         # Under a filter a range can span very many rows that stay, all read inside the transaction.

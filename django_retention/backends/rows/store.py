@@ -54,6 +54,7 @@ class Store(ABC):
     self_contained: bool  # whether "expired" reads nothing but the row itself
     defers_constraints: bool
     deletes_spans = True  # which takes a cheap way to undo one that has grown too large
+    rehearsing = False
 
     @abstractmethod
     def verify(self) -> list[str]:

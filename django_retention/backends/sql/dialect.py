@@ -68,9 +68,9 @@ class Dialect(Backend):
         """The condition, in a form that tempts no planner away from the key's index."""
         return Sql(f"({condition.text}) IS TRUE", condition.params)
 
-    def source(self, table: Table, columns: Sequence[str]) -> str:
+    def source(self, table: Table, columns: Sequence[str], alias: str = "") -> str:
         """The FROM item of a statement that locks rows it finds by these columns."""
-        return self.quote(table.name)
+        return f"{self.quote(table.name)} {alias}".rstrip()
 
     def delete_from(self, table: Table, columns: Sequence[str]) -> str:
         return f"DELETE FROM {self.source(table, columns)}"

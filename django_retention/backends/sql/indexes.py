@@ -23,19 +23,13 @@ def anchor_index(plan: Plan) -> Index:
     return table_of(anchor.model), (column_of(anchor, plan.connection),)
 
 
-def ensure_indexes(
-    dialect: Dialect, plan: Plan, cancel: Event, indexed: bool
-) -> tuple[list[str], bool]:
-    """Notices for the indexes that are still missing, and whether the anchor has one."""
-    notices = [] if indexed else _ensure(dialect, anchor_index(plan), cancel)
-    indexed = not notices
-    for edge in plan.graph.edges:
-        if isinstance(edge.columns[0], Expression):
-            notices += _ensure(dialect, (edge.child, edge.columns), cancel)
-    return notices, indexed
+def companion_indexes(plan: Plan) -> list[Index]:
+    edges = plan.graph.edges
+    return [(e.child, e.columns) for e in edges if isinstance(e.columns[0], Expression)]
 
 
-def _ensure(dialect: Dialect, index: Index, cancel: Event) -> list[str]:
+def ensure_index(dialect: Dialect, index: Index, cancel: Event) -> list[str]:
+    """A notice, if it is still missing afterwards."""
     if dialect.has_index(*index):
         return []
     statements = dialect.index_statements(*index)

@@ -9,12 +9,13 @@ from django.utils.translation import gettext as _
 from django_retention.backends.base import Estimate
 from django_retention.backends.rows.store import Key, Row, Span
 from django_retention.backends.sql.dialect import Dialect, Sql
-from django_retention.backends.sql.indexes import anchor_index, ensure_indexes
+from django_retention.backends.sql.indexes import anchor_index, companion_indexes, ensure_index
+from django_retention.backends.sql.ranking import Newest
 from django_retention.backends.sql.selection import Selection
 from django_retention.backends.sql.tables import SqlTables
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.expiry import misfit_refusal
-from django_retention.plan.plans import Guard, Plan
+from django_retention.plan.plans import Guard, KeepLast, Plan
 
 COUNTED_EXACTLY = 10_000
 
@@ -32,6 +33,7 @@ class SqlStore(SqlTables):
         self._where = self._expired.where & Sql(self._shape) if self._shape else self._expired.where
         self.self_contained = self._expired.self_contained
         self._guards: dict[Guard, Selection] = {}
+        self._newest = {g: Newest(self, g) for g in plan.guards if isinstance(g, KeepLast)}
 
     def verify(self) -> list[str]:
         for table in self.plan.graph.tables:
@@ -50,7 +52,15 @@ class SqlStore(SqlTables):
         return []
 
     def ensure_indexes(self, cancel: Event) -> list[str]:
-        notices, self.indexed = ensure_indexes(self.dialect, self.plan, cancel, self.indexed)
+        notices = (
+            [] if self.indexed else ensure_index(self.dialect, anchor_index(self.plan), cancel)
+        )
+        self.indexed = not notices
+        for index in (
+            *companion_indexes(self.plan),
+            *(each.index for each in self._newest.values()),
+        ):
+            notices += ensure_index(self.dialect, index, cancel)
         return notices
 
     def estimate(self) -> Estimate:
@@ -111,6 +121,11 @@ class SqlStore(SqlTables):
         return self._matching_keys(self._expired, self._where, self.by_key(self.root, keys))
 
     def guarded(self, guard: Guard, keys: Sequence[Key]) -> list[Key]:
+        if isinstance(guard, KeepLast):
+            newest = self._newest[guard]
+            if self.rehearsing and not self.dialect.has_index(*newest.index):
+                return [key for key in keys if key in newest.snapshot]
+            return newest.among(keys)
         assert guard.table.model is not None
         if guard not in self._guards:
             self._guards[guard] = Selection(self.connection, guard.table.model, guard.condition)

@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import groupby
+from pathlib import Path
 from threading import Event
 from typing import Any
 
@@ -44,6 +45,10 @@ class SQLite(SqlBackend):
     def most_params(self) -> int:  # type: ignore[override]
         limit = self.connection.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
         return int(min(max(limit - PARAMS_LEFT_FOR_FILTERS, limit // 2), SqlBackend.most_params))
+
+    @property
+    def one_writer_at(self) -> str:
+        return str(Path(self.connection.settings_dict["NAME"]).resolve())
 
     def now(self) -> None:
         return None

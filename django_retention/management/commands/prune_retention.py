@@ -26,6 +26,10 @@ class Command(BaseCommand):
         add("--max-batches", metavar="N", help="Delete at most this many batches of each table.")
         add("--max-duration", metavar="TIME", help="Stop after this long, such as 10m.")
         add("--pause-ms", metavar="N", help="Wait this long between batches.")
+        add("--workers", metavar="N", help="Use this many threads.")
+        add("--max-rows-per-second", metavar="N", help="Delete no faster than this.")
+        add("--window", metavar="HH:MM-HH:MM", help="Delete only between these times of day.")
+        add("--max-replica-lag", metavar="TIME", help="Wait while a replica is further behind.")
         add("--retention", metavar="JSON", type=_policies, help="Policies for this call alone.")
         add("--json", action="store_true", help="Print the results as a JSON list.")
         mode = parser.add_mutually_exclusive_group().add_argument

@@ -89,3 +89,8 @@ class Qualified(Dated):
     class Meta:
         managed = False
         db_table = '"My Schema"."qualified"'
+
+
+class Version(Dated):
+    kind = models.CharField(max_length=20, null=True)
+    object_id = models.IntegerField(null=True)

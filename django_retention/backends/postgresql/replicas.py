@@ -1,0 +1,41 @@
+"""How far PostgreSQL's replicas are behind, as the primary sees them."""
+
+import time
+from collections import deque
+from datetime import timedelta
+
+from django.utils.translation import gettext as _
+
+from django_retention.backends.base import LagUnknown
+from django_retention.backends.sql.dialect import Dialect, Sql
+
+REPLICAS = """
+SELECT state, pg_current_wal_flush_lsn() - '0/0', replay_lsn - '0/0', replay_lag
+FROM pg_stat_replication
+"""
+
+
+class LagMeter:
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        # `replay_lag` moves only when a replica reports, which a stuck one does every 10 s.
+        self._unreplayed: deque[tuple[int, float]] = deque()
+
+    def read(self) -> timedelta:
+        rows = self._dialect.query(Sql(REPLICAS))
+        if any(state is None for state, *_rest in rows):
+            raise LagUnknown(_("this role may not see pg_stat_replication; grant it pg_monitor"))
+        # Backups and WAL archivers are listed too, and replay nothing.
+        replicas = [row[1:] for row in rows if row[2] is not None]
+        if not replicas:
+            raise LagUnknown(_("no replica is connected to the server"))
+        now, written = time.monotonic(), replicas[0][0]
+        if not self._unreplayed or self._unreplayed[-1][0] < written:
+            self._unreplayed.append((written, now))
+        slowest = min(replayed for _written, replayed, _lag in replicas)
+        while self._unreplayed and self._unreplayed[0][0] <= slowest:
+            self._unreplayed.popleft()
+        seen = timedelta(seconds=now - self._unreplayed[0][1] if self._unreplayed else 0)
+        return max(
+            [seen, *(lag for _written, replayed, lag in replicas if lag and replayed < written)]
+        )

@@ -1,0 +1,92 @@
+"""`max_replica_lag`, against real replicas."""
+
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+from django.db import connections
+
+from django_retention import PruneError, prune
+from tests.core.helpers import fill, left, policy, prune_root, sql
+from tests.servers import mysql
+from tests.testapp.models import Event
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def check_that_it_waits(hold_back, catch_up):
+    fill(Event, 200)
+    retention = policy(Event, batch_size=1, create_index=False)
+    assert prune_root(retention, max_replica_lag="1m", max_rows=1).deleted == 1
+    hold_back()
+    result = prune_root(retention, max_replica_lag="100ms", max_duration="4s", pause_ms=20)
+    assert result.reason == "replica_lag"
+    assert result.deleted < 150
+    resuming = threading.Timer(0.5, catch_up)
+    resuming.start()
+    assert prune_root(
+        policy(Event, batch_size=50, create_index=False), max_replica_lag="100ms"
+    ).done
+    resuming.join()
+    assert left(Event) == []
+
+
+@pytest.mark.databases("postgresql", exclude=["pgbouncer"])
+@pytest.mark.django_db(transaction=True)
+def test_it_waits_for_a_postgresql_replica(server):
+    with server.replica() as replica, replica.connect() as standby:
+        wait_until(lambda: sql("SELECT 1 FROM pg_stat_replication WHERE replay_lsn IS NOT NULL"))
+        check_that_it_waits(
+            hold_back=lambda: standby.execute("SELECT pg_wal_replay_pause()"),
+            catch_up=lambda: standby.execute("SELECT pg_wal_replay_resume()"),
+        )
+    wait_until(lambda: not sql("SELECT 1 FROM pg_stat_replication"))
+
+
+@contextmanager
+def other_alias_on(replica):
+    connection = connections["other"]
+    saved = dict(connection.settings_dict)
+    connection.close()
+    connection.settings_dict.update(PORT=replica.port, NAME="mysql")
+    try:
+        yield
+    finally:
+        connection.close()
+        connection.settings_dict.update(saved)
+
+
+@pytest.mark.databases("mysql", exclude=["mariadb"])
+@pytest.mark.django_db(transaction=True, databases=["default", "other"])
+def test_it_waits_for_a_mysql_replica(server):
+    # It applies no table, but still keeps time with the primary's log.
+    with (
+        mysql.mysql(settings={"replicate-wild-ignore-table": "%.%"}) as replica,
+        replica.connect() as standby,
+        other_alias_on(replica),
+    ):
+        ((log, position, *_rest),) = sql("SHOW BINARY LOG STATUS")
+        standby.query(
+            f"CHANGE REPLICATION SOURCE TO SOURCE_HOST='{server.host}', SOURCE_PORT={server.port},"
+            f" SOURCE_USER='root', SOURCE_SSL=1, SOURCE_LOG_FILE='{log}', SOURCE_LOG_POS={position}"
+        )
+
+        def delay(seconds):
+            standby.query("STOP REPLICA SQL_THREAD")
+            standby.query(f"CHANGE REPLICATION SOURCE TO SOURCE_DELAY={seconds}")
+            standby.query("START REPLICA")
+
+        delay(0)
+        wait_until(lambda: sql("SHOW REPLICAS"))
+        check_that_it_waits(hold_back=lambda: delay(6), catch_up=lambda: None)
+        standby.query("STOP REPLICA SQL_THREAD")
+        fill(Event, 1)
+        with pytest.raises(PruneError, match="replication on `other` is not running"):
+            prune(retention=policy(Event), max_replica_lag="1m")
+        assert left(Event) == [0]
