@@ -75,9 +75,9 @@ class Keeper:
         raise NotImplementedError
 
 
-class LagUnknown(Exception):
+class LagUnknown(Exception):  # noqa: N818
     def __str__(self) -> str:
-        return _("max_replica_lag is set, but the lag cannot be read: %s.") % self.args[0]
+        return _("max_replica_lag is set, but the lag cannot be read: %s.") % str(self.args[0])
 
 
 class Pruner(ABC):

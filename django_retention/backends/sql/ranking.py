@@ -66,7 +66,8 @@ class Newest:
         for where in self._tables.conditions(self._tables.by_key(self._table, keys)):
             statement = (
                 f"SELECT {outputs} FROM {self._dialect.source(self._table, key)} "
-                f"WHERE {where.text} AND ({order[0]} IS NULL) IS NOT TRUE ORDER BY {_descending(order)}"
+                f"WHERE {where.text} AND ({order[0]} IS NULL) IS FALSE "
+                f"ORDER BY {_descending(order)}"
             )
             found: dict[Row, list[Key]] = defaultdict(list)
             for row in self._dialect.query(Sql(statement, where.params)):
