@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from django_retention.backends.postgresql.catalogue import quoted, unindexed
 from django_retention.backends.sql.dialect import Dialect, Sql
 from django_retention.backends.sql.indexes import run_watched
-from django_retention.plan.graph import Table
+from django_retention.plan.graph import Expression, Table
 
 LONGEST_WAIT_SECONDS = 10.0
 IS_WAITING = """
@@ -28,6 +28,9 @@ def index_statements(dialect: Dialect, table: Table, columns: Sequence[str]) -> 
             statements.append(f"DROP INDEX CONCURRENTLY IF EXISTS {quoted(leaf.schema, name)}")
         target = f"{quoted(leaf.schema, leaf.name)} {dialect.index_columns(columns)}"
         statements.append(f"CREATE INDEX CONCURRENTLY {quoted(name)} ON {target}")
+        if isinstance(columns[0], Expression):
+            # Until it has statistics, the planner prefers a full scan to an expression's index.
+            statements.append(f"ANALYZE {quoted(leaf.schema, leaf.name)}")
     return statements
 
 
