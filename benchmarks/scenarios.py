@@ -1,0 +1,105 @@
+"""What is measured. `size` is the number of rows in the policy's table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from benchmarks import data
+
+SQL = ("postgresql", "sqlite", "mysql")
+UNIT = {"cascade": ["tables.Step", "tables.Line"]}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    databases: tuple[str, ...]
+    model: str
+    size: int
+    fill: Callable[[int], None]
+    contenders: tuple[str, ...]  # the last is the one that ratios are against
+    policy: dict = field(default_factory=dict)
+    goes: float = 0.5  # the share of the rows that must be gone afterwards
+    old_snapshot: bool = False
+
+    @property
+    def is_mastras(self):
+        return self.model == "mastra.Message"
+
+
+def messages(database, size, *contenders, fill=data.messages, **options):
+    return Scenario((database,), "mastra.Message", size, fill, (*contenders, "mastra"), **options)
+
+
+def shape(fill, model="Row", size=400_000, on=SQL, against=("unbatched",), **options):
+    return Scenario(on, f"tables.{model}", size, fill, ("ours", *against), **options)
+
+
+def rows(**options):
+    return lambda size: data.aged("row", size, **options)
+
+
+def shuffled(size):
+    data.messages(size, shuffled=True)
+
+
+ORM = ("QuerySet.delete", "pk__in loop")
+HEADLINE = {
+    "ordered": messages("postgresql", 1_000_000, "ours", "ours auto", "unbatched", *ORM),
+    "shuffled": messages("postgresql", 1_000_000, "ours", "unbatched", fill=shuffled),
+    "snapshot": messages("postgresql", 1_000_000, "ours", "unbatched", old_snapshot=True),
+    "wal": messages("sqlite", 1_000_000, "ours", "ours auto", "unbatched"),
+    "documents": messages("mongodb", 200_000, "ours", "ours auto, 2 workers", "unbatched"),
+    "units": shape(
+        lambda size: data.units(size, 5, 4),
+        "Job",
+        40_000,
+        against=("unbatched", "QuerySet.delete", "django-data-purger"),
+        policy=UNIT,
+    ),
+}
+WAYS_IN = ("command", "task", "dry run", "ours, archive", "ours, nothing expired", "status")
+SHAPES = {
+    "narrow": shape(rows(), size=1_000_000, against=(*WAYS_IN, "unbatched")),
+    "tenfold": shape(
+        rows(),
+        size=10_000_000,
+        on=SQL[:2],
+        against=("ours, nothing expired", "status", "unbatched"),
+    ),
+    "wide": shape(rows(body=1900), size=200_000),
+    "uuid": shape(data.uuid_keyed, "UuidRow"),
+    "composite": shape(lambda size: data.aged("pairrow", size, equal=True), "PairRow"),
+    "indexes": shape(data.many_indexes),
+    "equal": shape(rows(equal=True), size=2_000_000),
+    "filtered": shape(rows(), size=1_000_000, policy={"filter": {"bucket": 0}}, goes=0.005),
+    "protected": shape(data.protected, "Document", goes=0.05, against=()),
+    "receivers": shape(
+        rows(), size=200_000, against=("ours, receiver", "QuerySet.delete, receiver")
+    ),
+    "deep": shape(
+        lambda size: data.threads(size, 100),
+        "Reply",
+        100_000,
+        against=(),
+        policy={"cascade": ["tables.Reply"]},
+    ),
+    "huge-units": shape(lambda size: data.units(size, 5, 20_000), "Job", 10, policy=UNIT),
+    "many-groups": shape(
+        lambda size: data.aged("row", size, bucket=data.quotient(2)),
+        size=1_000_000,
+        against=(),
+        policy={"keep_last": {"count": 1, "per": ["bucket"]}},
+        goes=0.25,
+    ),
+    "one-group": shape(
+        rows(bucket="0"),
+        size=1_000_000,
+        against=(),
+        policy={"keep_last": {"count": 3, "per": ["bucket"]}},
+    ),
+    "partitions": shape(
+        lambda size: data.partitioned(size, 1000),
+        on=SQL[:1],
+        against=("ours, partitions", "unbatched"),
+    ),
+}
+SCENARIOS = HEADLINE | SHAPES
