@@ -97,8 +97,8 @@ def children(table, count, parent):
 
 
 def units(jobs, steps, lines):
-    aged("job", jobs)
-    children("step", jobs * steps, quotient(steps))
+    aged("job", jobs, key="n + 1")  # django-data-purger passes over a key of 0
+    children("step", jobs * steps, f"1 + {quotient(steps)}")
     children("line", jobs * steps * lines, quotient(lines))
 
 

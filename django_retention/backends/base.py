@@ -26,6 +26,7 @@ class Outlook(Enum):
     READY = auto()  # a batch is waiting
     SEARCHING = auto()  # none found so far; look again
     FINISHED = auto()
+    TOO_LARGE = auto()  # the next step cannot be divided, and exceeds the allowance
     LOCKED = auto()  # all that is left is locked by someone else
 
 

@@ -36,6 +36,8 @@ class Loop:
                     outlook = self._look()
                     if outlook in {Outlook.FINISHED, Outlook.LOCKED}:
                         return Reason.LOCKED if outlook is Outlook.LOCKED else None
+                    if outlook is Outlook.TOO_LARGE:
+                        return Reason.MAX_ROWS
                     if outlook is Outlook.READY and (reason := self._step(until)):
                         return reason
                     # Time never stops the search for a first batch, or rows that stay could use
@@ -98,8 +100,8 @@ class Loop:
     def _record(self, batch: Batch, seconds: float) -> None:
         self._patience.renew()
         self._size.learn(batch.parents, seconds)
-        self._next_batch_at = time.monotonic() + self.run.options.pause_ms / 1000
         with self.budget.lock:
             self.job.count(batch)
             for watcher in self.run.watchers:
                 watcher.batch_done(self.job, batch, seconds)
+        self._next_batch_at = time.monotonic() + self.run.options.pause_ms / 1000

@@ -21,6 +21,7 @@ from tests.core.helpers import policy
 from tests.testapp import models as m
 
 ROOT = Path(__file__).parents[2]
+WRONG_SIZES = (0, 1_000_001, True, 1.5, "x", None)
 
 
 def event(**options):
@@ -42,14 +43,14 @@ def found():
         ({m.Event: {}}, "E001", "Keys must be strings"),
         ({"session": {}}, "E002", "Did you mean `sessions`?"),
         ({"testapp": {"Evnt": {"max_age": "1d"}}}, "E002", "Did you mean `Event`?"),
-        (event(batch=5), "E003", "RETENTION['testapp']['Event']['batch'] Unknown option. Did you mean `batch_size`?"),
+        (event(batch=5), "E003", "['batch'] Unknown option. Did you mean `batch_size`?"),
         (event(maxAge="1d"), "E004", "`max_age` is the same key"),
         ({"sessions": {"session": {}}}, "E005", "`max_age` is required"),
         (event(max_age=30), "E005", '"30d"'),
-        *((event(batch_size=size), "E006", "1 to 1_000_000") for size in (0, 1_000_001, True, 1.5, "x", None)),
+        *((event(batch_size=size), "E006", "1 to 1_000_000") for size in WRONG_SIZES),
         (event(signals="maybe"), "E006", "True or False"),
         (event(strategy="partition"), "E006", "Did you mean `partitions`?"),
-        ({"testapp": {"Event": {"max_age": "1d"}}}, "E007", "needs an `anchor`. Choose from `at`, `day`"),
+        ({"testapp": {"Event": {"max_age": "1d"}}}, "E007", "`anchor`. Choose from `at`, `day`"),
         (event(anchor="dai"), "E007", "Did you mean `day`?"),
         (event(anchor="status"), "E007", "neither dates nor epoch"),
         (event(anchor="id", epoch="s"), "E007", "neither dates nor epoch"),
@@ -181,8 +182,9 @@ def start_up(tmp_path, retention, script="pass"):
     )
     (tmp_path / "starting.py").write_text(
         "SECRET_KEY = 'x'\n"
-        "DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3', 'NAME': '/no/such/file'}}\n"
-        "INSTALLED_APPS = ['django_retention', 'journal', 'django.contrib.auth', 'django.contrib.contenttypes']\n"
+        "DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3', 'NAME': '/no/file'}}\n"
+        "INSTALLED_APPS = ['django_retention', 'journal']\n"
+        "INSTALLED_APPS += ['django.contrib.auth', 'django.contrib.contenttypes']\n"
         f"RETENTION = {retention!r}\n"
     )
     program = f"from django.core.wsgi import get_wsgi_application as start; start(); {script}"

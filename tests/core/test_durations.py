@@ -13,7 +13,8 @@ from django_retention.config.windows import parse_window
 @pytest.mark.parametrize(
     ("written", "hours"),
     [
-        ("30d", 720), ("30D", 720), (" 30 d\r\n", 720), ("30 Days", 720), ("30\N{NO-BREAK SPACE}d", 720),
+        ("30d", 720), ("30D", 720), (" 30 d\r\n", 720), ("30 Days", 720),
+        ("30\N{NO-BREAK SPACE}d", 720),
         ("1.5h", 1.5), ("90m", 1.5), ("2w", 336), ("3600s", 1), ("3600000MS", 1), ("0s", 0),
         (604800000, 168), ("604800000", 168), (604800000.0, 168), (timedelta(hours=5), 5),
     ],

@@ -84,7 +84,7 @@ def test_it_waits_for_a_mysql_replica(server):
 
         delay(0)
         wait_until(lambda: sql("SHOW REPLICAS"))
-        check_that_it_waits(hold_back=lambda: delay(6), catch_up=lambda: None)
+        check_that_it_waits(hold_back=lambda: delay(600), catch_up=lambda: delay(0))
         standby.query("STOP REPLICA SQL_THREAD")
         fill(Event, 1)
         with pytest.raises(PruneError, match="replication on `other` is not running"):

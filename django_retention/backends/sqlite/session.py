@@ -9,11 +9,12 @@ from django.db import transaction
 
 from django_retention.backends.base import Busy
 from django_retention.backends.sql.dialect import Dialect, Sql
+from django_retention.backends.sqlite.checkpoints import Checkpoints
 
 CACHE_KIB = 32_000
 BUSY_TIMEOUT_MS = 250
 NORMAL = 1
-TURN_SECONDS = 0.05
+TURN_SECONDS = 0.008
 # SQLite has no queue. A waiting writer polls, and the longer it has waited, the less often:
 # (seconds waited, longest sleep), from sqliteDefaultBusyCallback.
 POLLING = ((0.018, 0.010), (0.033, 0.015), (0.053, 0.020), (0.128, 0.025), (0.228, 0.050))
@@ -25,7 +26,7 @@ class Session:
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         self._connection = dialect.connection
-        self._wal = False
+        self._checkpoints: Checkpoints | None = None
         self._saved: dict[str, Any] = {}
         self._turn_began: float | None = None
         self._committed_at = 0.0
@@ -47,6 +48,8 @@ class Session:
                 yield
             return
         self._tune(durable=durable)
+        if self._checkpoints:
+            self._checkpoints.make_room()
         self._give_way()
         try:
             with self._immediate():
@@ -58,9 +61,10 @@ class Session:
     def _tune(self, *, durable: bool) -> None:
         if "cache_size" in self._saved:
             return
-        self._wal = self._pragma("journal_mode") == "wal"
+        wal = self._pragma("journal_mode") == "wal"
         self._set("cache_size", -CACHE_KIB)
-        if self._wal:
+        if wal:
+            self._checkpoints = Checkpoints(self._connection)
             self._set("wal_autocheckpoint", 0)
             if not durable and self._pragma("synchronous") > NORMAL:
                 self._set("synchronous", NORMAL)
@@ -74,13 +78,10 @@ class Session:
         gap = next((sleep for waited, sleep in POLLING if held < waited), SLOWEST_POLL)
         if held < TURN_SECONDS and time.monotonic() < self._committed_at + gap:
             return
-        self._checkpoint()  # useful work that needs no write lock
+        if self._checkpoints:
+            self._checkpoints.start()
         time.sleep(max(self._committed_at + gap + WAKING_SECONDS - time.monotonic(), 0))
         self._turn_began = None
-
-    def _checkpoint(self) -> None:
-        if self._wal:
-            self._pragma("wal_checkpoint(PASSIVE)")
 
     @contextmanager
     def _immediate(self) -> Iterator[None]:
@@ -94,6 +95,9 @@ class Session:
 
     def _close(self) -> None:
         saved, self._saved = self._saved, {}
+        if self._checkpoints:
+            self._checkpoints.close()
+            self._checkpoints = None
         if self._connection.connection is None:
             return
         for name, value in reversed(saved.items()):
