@@ -17,6 +17,7 @@ RESTART_WAIT_MS = 20
 class Checkpoints:
     def __init__(self, connection: Any) -> None:
         self._connection = connection.copy()
+        self._connection.inc_thread_sharing()
         self._thread = ThreadPoolExecutor(1, "retention-checkpoint")
         self._running: Future[None] | None = None
         self._pages = 0
@@ -38,8 +39,8 @@ class Checkpoints:
             raise Busy(_("A long reader keeps the WAL from starting over."))
 
     def close(self) -> None:
-        self._thread.submit(self._connection.close)
         self._thread.shutdown()
+        self._connection.close()
 
     def _wait(self) -> None:
         running, self._running = self._running, None
