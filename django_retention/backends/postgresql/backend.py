@@ -11,14 +11,17 @@ from django.db import DatabaseError, transaction
 from django.db.backends.postgresql.psycopg_any import is_psycopg3
 from django.utils.translation import gettext as _
 
-from django_retention.backends.base import Busy
+from django_retention.backends.base import Busy, Pruner
 from django_retention.backends.postgresql import catalogue, indexes
+from django_retention.backends.postgresql.partitions import PartitionPruner
 from django_retention.backends.postgresql.replicas import LagMeter
+from django_retention.backends.rehearsal import Rehearsal
 from django_retention.backends.rows.store import Referenced, Row
 from django_retention.backends.sql.backend import SqlBackend
 from django_retention.backends.sql.dialect import Sql
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.graph import ForeignKey, Table
+from django_retention.plan.plans import Plan
 
 # Well under deadlock_timeout, so that in a deadlock we give way and the application does not.
 SETTINGS = "SET LOCAL lock_timeout = '100ms'; SET LOCAL jit = off; "
@@ -51,6 +54,11 @@ class PostgreSQL(SqlBackend):
         self._shapes: dict[Table, catalogue.Shape] = {}
         self._unflushed = False
         self._lag_meter = LagMeter(self)
+
+    def pruner(self, plan: Plan, rehearsal: Rehearsal | None) -> Pruner:
+        if plan.policy.strategy == "partitions":
+            return PartitionPruner(plan, self, rehearsal)
+        return super().pruner(plan, rehearsal)
 
     def now(self) -> datetime:
         seconds = self.query(Sql("SELECT extract(epoch FROM clock_timestamp())::float8"))[0][0]

@@ -52,6 +52,13 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 WHERE c.oid = ANY(ARRAY(SELECT oid FROM family)) AND relkind = 'r' ORDER BY c.oid
 """
 
+HAS_TIMESCALE = "SELECT FROM pg_extension WHERE extname = 'timescaledb'"
+IS_HYPERTABLE = """
+SELECT FROM timescaledb_information.hypertables, pg_class c, pg_namespace n
+WHERE c.oid = to_regclass(%s) AND n.oid = relnamespace
+  AND hypertable_schema = nspname AND hypertable_name = relname
+"""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
@@ -75,6 +82,11 @@ def regclass(dialect: Dialect, table: Table) -> list[str]:
     return [dialect.connection.ops.quote_name(table.name)]
 
 
+def is_hypertable(dialect: Dialect, table: Table) -> bool:
+    installed = dialect.query(Sql(HAS_TIMESCALE))
+    return bool(installed and dialect.query(Sql(IS_HYPERTABLE, regclass(dialect, table))))
+
+
 def shape_of(dialect: Dialect, table: Table) -> Shape:
     rows = dialect.query(Sql(SHAPE, regclass(dialect, table)))
     if not rows:
@@ -83,7 +95,7 @@ def shape_of(dialect: Dialect, table: Table) -> Shape:
     if kind not in {"r", "p"}:
         raise dialect.not_a_table(table)
     # A primary key says nothing of the rows in inheritance children.
-    unique = primary_key and (kind == "p" or not has_children)
+    unique = primary_key and (kind == "p" or not has_children or is_hypertable(dialect, table))
     return Shape(
         key=tuple(primary_key if unique else PHYSICAL_KEY),
         types={**dict(types), **PHYSICAL_KEY},

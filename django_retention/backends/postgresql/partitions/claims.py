@@ -1,0 +1,51 @@
+"""The comment that tells a partition we detached from one that someone else did."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+
+from django_retention.backends.postgresql.catalogue import quoted
+from django_retention.backends.sql.dialect import Dialect, Sql
+
+PREFIX = "django-retention is dropping this table: "
+# Only an owner of the parent could have detached it, so nobody else's comment is believed.
+COMMENTED = """
+SELECT c.oid, nspname::text, relname::text, relispartition, relkind = 'p', description,
+    ARRAY(SELECT p.oid FROM pg_class p
+          WHERE p.oid = ANY(%s::oid[]) AND pg_has_role(c.relowner, p.relowner, 'USAGE'))
+FROM pg_description JOIN pg_class c ON c.oid = objoid JOIN pg_namespace n ON n.oid = relnamespace
+WHERE classoid = 'pg_class'::regclass AND objsubid = 0 AND starts_with(description, %s)
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    """Holds all that is needed to put the partition back. Its oid makes a copy void."""
+
+    oid: int
+    parent: int
+    lower: str
+    upper: str
+    comment: str | None  # the table's own
+
+    def __str__(self) -> str:
+        return PREFIX + json.dumps(asdict(self))
+
+
+def read_claim(comment: str | None) -> Claim | None:
+    if not comment or not comment.startswith(PREFIX):
+        return None
+    try:
+        return Claim(**json.loads(comment.removeprefix(PREFIX)))
+    except (ValueError, TypeError):
+        return None  # someone has edited it
+
+
+def claims_on(dialect: Dialect, parents: Sequence[int]) -> Iterator[tuple[str, bool, bool, Claim]]:
+    """Each claimed table's name, whether it is a partition, whether it has any, and its claim."""
+    for oid, schema, name, attached, partitioned, comment, trusting in dialect.query(
+        Sql(COMMENTED, [parents, PREFIX])
+    ):
+        claim = read_claim(comment)
+        if claim and claim.oid == oid and claim.parent in trusting:
+            yield quoted(schema, name), attached, partitioned, claim

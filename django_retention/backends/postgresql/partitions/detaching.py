@@ -1,0 +1,161 @@
+"""Takes a partition out of its table, or puts it back, while inserts go on."""
+
+from contextlib import suppress
+
+from django_retention.backends.base import Busy
+from django_retention.backends.postgresql.partitions.claims import Claim, read_claim
+from django_retention.backends.postgresql.partitions.survey import UNBOUNDED
+from django_retention.backends.postgresql.partitions.tree import Node, State
+from django_retention.backends.postgresql.partitions.waiting import Background, Traffic
+from django_retention.backends.sql.dialect import Dialect, Sql
+
+STANDING = """
+SELECT inhparent, inhdetachpending, obj_description(c.oid, 'pg_class')
+FROM pg_class c LEFT JOIN pg_inherits ON inhrelid = c.oid
+WHERE c.oid = %s AND c.oid = to_regclass(%s)
+"""
+# FINALIZE waits for these while it locks the partition: a deadlock, if one goes on to read it.
+STILL_SEES_IT = """
+SELECT FROM pg_stat_activity, pg_inherits i
+WHERE inhrelid = %s AND datname = current_database() AND usesysid IS NOT NULL
+  AND pid <> pg_backend_pid() AND age(backend_xmin) >= age(i.xmin)
+"""
+INTERRUPTED = {"57014", "55P03", "40P01"}  # cancelled, a lock timeout of the role's, deadlock
+OVERTAKEN = {"42P01", "55000"}  # no longer a partition; a pending or DEFAULT one has appeared
+
+
+class Changed(Exception):  # noqa: N818
+    """The partition is not as it was surveyed."""
+
+
+class Detacher:
+    def __init__(self, dialect: Dialect, traffic: Traffic) -> None:
+        self._dialect = dialect
+        self._traffic = traffic
+        self._background = Background(dialect)
+        self._current: Node | None = None
+        self._resumed = False  # an earlier detach of ours may finish first, and still be ours
+
+    def detach(self, node: Node) -> None:
+        """`Busy` while it is under way."""
+        if not self._background.started:
+            if node.state is State.ATTACHED:
+                self._begin(node)
+            elif node.state is State.DETACHING:
+                self._resume(node)
+        if self._background.started:
+            if not self._background.has_ended():
+                raise Busy
+            self._conclude()
+
+    def attach(self, node: Node) -> None:
+        assert node.parent
+        assert node.bounds
+        lower, upper = (bound if bound in UNBOUNDED else "%s" for bound in node.bounds)
+        attach = f"ATTACH PARTITION {node.sql} FOR VALUES FROM ({lower}) TO ({upper})"
+        values = [bound for bound in node.bounds if bound not in UNBOUNDED]
+        with self._dialect.transaction(durable=True):
+            self._dialect.execute(Sql(f"ALTER TABLE {node.parent.sql} {attach}", values))
+            self._restore_comment(node)
+        node.state = State.ATTACHED
+
+    def release(self, node: Node) -> None:
+        """Withdraw a claim that led to nothing."""
+        with self._dialect.transaction(durable=True):
+            self._restore_comment(node)
+
+    def standing(self, node: Node) -> tuple[State, str | None]:
+        """Its state and its comment now."""
+        assert node.parent
+        rows = self._dialect.query(Sql(STANDING, [node.oid, node.name]))
+        if not rows or rows[0][0] not in {None, node.parent.oid}:
+            raise Changed
+        parent, pending, comment = rows[0]
+        if parent is None:
+            return State.DETACHED, comment
+        return State.DETACHING if pending else State.ATTACHED, comment
+
+    def close(self) -> None:
+        try:
+            if self._background.started:
+                with suppress(Busy, Changed):
+                    self._conclude()
+        finally:
+            self._background.close()
+
+    def _begin(self, node: Node) -> None:
+        assert node.parent
+        # With a foreign key, a concurrent detach would queue for the other table with no timeout.
+        concurrently = node.parent.detaches_concurrently and not (
+            node.referenced or self._dialect.connection.in_atomic_block
+        )
+        if concurrently:
+            self._background.connect()
+        with (
+            self._traffic.gap([node.parent.oid, node.oid, *node.referenced]),
+            self._dialect.transaction(durable=True),
+        ):
+            self._claim(node)
+            if not concurrently:
+                self._dialect.execute(Sql(self._statement(node)))
+        if concurrently:
+            self._start(node, "CONCURRENTLY")
+        else:
+            node.state = State.DETACHED
+
+    def _resume(self, node: Node) -> None:
+        if self.standing(node)[0] is not State.DETACHING:
+            raise Changed
+        if self._dialect.query(Sql(STILL_SEES_IT, [node.oid])):
+            raise Busy
+        self._start(node, "FINALIZE")
+
+    def _start(self, node: Node, manner: str) -> None:
+        self._background.start(f"{self._statement(node)} {manner}")
+        self._resumed = node.state is State.DETACHING
+        self._current, node.state = node, State.DETACHING
+
+    def _conclude(self) -> None:
+        node, error = self._current, self._background.finish()
+        assert node
+        if error is None:
+            node.state = State.DETACHED
+            return
+        code = getattr(error.__cause__, "sqlstate", None)
+        node.state = self.standing(node)[0]
+        if node.state is State.ATTACHED or (code in OVERTAKEN and not self._resumed):
+            self.release(node)
+        if code in OVERTAKEN:
+            raise Changed from error
+        if code in INTERRUPTED:
+            raise Busy from error
+        raise error
+
+    def _claim(self, node: Node) -> None:
+        assert node.parent
+        assert node.bounds
+        lock = f"LOCK TABLE ONLY {node.parent.sql} IN SHARE UPDATE EXCLUSIVE MODE"
+        self._dialect.execute(Sql(lock))
+        state, comment = self.standing(node)
+        if state is not State.ATTACHED:
+            raise Changed
+        earlier = read_claim(comment)
+        node.claim = Claim(
+            oid=node.oid,
+            parent=node.parent.oid,
+            lower=node.bounds[0],
+            upper=node.bounds[1],
+            comment=earlier.comment if earlier else comment,
+        )
+        self._comment(node, str(node.claim))
+
+    def _restore_comment(self, node: Node) -> None:
+        if node.claim:
+            self._comment(node, node.claim.comment)
+
+    def _comment(self, node: Node, text: str | None) -> None:
+        self._dialect.execute(Sql(f"COMMENT ON TABLE {node.sql} IS %s", [text]))
+
+    def _statement(self, node: Node) -> str:
+        assert node.parent
+        return f"ALTER TABLE {node.parent.sql} DETACH PARTITION {node.sql}"

@@ -1,0 +1,94 @@
+"""Drops one partition, having counted it while nobody could add a row."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.db import DatabaseError
+from django.utils.translation import gettext as _
+
+from django_retention.backends.postgresql.partitions.detaching import Changed, Detacher
+from django_retention.backends.postgresql.partitions.survey import Survey
+from django_retention.backends.postgresql.partitions.tree import Node, State
+from django_retention.backends.postgresql.partitions.waiting import Traffic
+from django_retention.backends.sql.dialect import Dialect, Sql
+
+PARTMAN = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'pg_partman'"
+# pg_partman's maintenance fails for good on the entry of a sub-partitioned table that is gone.
+FORGET = """
+DELETE FROM {}.part_config WHERE parent_table IN (
+    SELECT nspname || '.' || relname
+    FROM pg_partition_tree(%s::oid) JOIN pg_class c ON c.oid = relid
+    JOIN pg_namespace n ON n.oid = relnamespace)
+"""
+MAY_FORGET = """
+SELECT FROM pg_class WHERE relnamespace = %s::regnamespace AND relname = 'part_config'
+  AND has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'DELETE')
+"""
+
+
+class Dropper:
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._traffic = Traffic(dialect)
+        self.detacher = Detacher(dialect, self._traffic)
+
+    def drop(self, survey: Survey, node: Node, most: int | None) -> int:
+        """The rows that went. `Changed` if it may not go after all, and is in its table again."""
+        if self._dialect.in_test_case:
+            self._dialect.connection.check_constraints()  # deferred checks forbid a drop
+        if survey.tree.hypertable:
+            return self._count_and_drop(survey, node, most, State.ATTACHED)
+        # Detached first, so that the count holds up nobody.
+        self.detacher.detach(node)
+        try:
+            return self._count_and_drop(survey, node, most, State.DETACHED)
+        except (Changed, DatabaseError):
+            if self._dialect.connection.is_usable():
+                self._put_back(node)
+            raise
+
+    def _count_and_drop(self, survey: Survey, node: Node, most: int | None, state: State) -> int:
+        with self._locked(node, state):
+            rows, all_expired = survey.census(node, most)
+            if not (survey.is_expired(node) and all_expired) or (most is not None and rows > most):
+                raise Changed
+            if node.partitioned:
+                self._forget_in_partman(node)
+            self._dialect.execute(Sql(f"DROP TABLE {node.sql}"))
+        return rows
+
+    @contextmanager
+    def _locked(self, node: Node, state: State) -> Iterator[None]:
+        def check() -> None:
+            if self.detacher.standing(node)[0] is not state:
+                raise Changed
+
+        with (
+            self._traffic.gap([node.oid, *node.referenced]),
+            self._dialect.transaction(durable=True),
+        ):
+            check()
+            self._dialect.execute(Sql(f"LOCK TABLE {node.sql} IN SHARE MODE"))
+            check()  # the name may have passed to another table
+            yield
+
+    def _put_back(self, node: Node) -> None:
+        assert node.parent
+        if self.detacher.standing(node)[0] is not State.DETACHED:
+            return
+        try:
+            self.detacher.attach(node)
+        except DatabaseError as error:
+            message = _(
+                "%(name)s was detached from %(parent)s, must not be dropped, and cannot be "
+                "attached again (%(cause)s). Move its rows back and drop it, or remove its "
+                "comment to keep it as it is."
+            )
+            cause = str(error).partition("\n")[0]
+            names = {"name": node.name, "parent": node.parent.name, "cause": cause}
+            raise DatabaseError(message % names) from error
+
+    def _forget_in_partman(self, node: Node) -> None:
+        for (schema,) in self._dialect.query(Sql(PARTMAN)):
+            if self._dialect.query(Sql(MAY_FORGET, [schema])):
+                self._dialect.execute(Sql(FORGET.format(schema.replace("%", "%%")), [node.oid]))

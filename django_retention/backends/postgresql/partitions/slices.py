@@ -1,0 +1,66 @@
+"""Row batches on some of a table's partitions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from django.db.models import BooleanField, Q
+from django.db.models.expressions import RawSQL
+
+from django_retention.backends.postgresql.partitions.survey import Survey
+from django_retention.backends.postgresql.partitions.tree import Node
+from django_retention.backends.rows.store import Match
+from django_retention.backends.sql.dialect import Sql
+from django_retention.backends.sql.store import SqlStore
+
+
+class SliceStore(SqlStore):
+    """Every statement names the range, so that PostgreSQL plans for no other partition."""
+
+    def __init__(self, survey: Survey, within: Sql) -> None:
+        expiry = survey.plan.expiry
+        age = expiry.age & Q(RawSQL(within.text, within.params, BooleanField()))
+        super().__init__(survey.dialect, replace(survey.plan, expiry=replace(expiry, age=age)))
+        self._slice = within
+
+    def conditions(self, match: Match) -> Iterator[Sql]:
+        return (where & self._slice for where in super().conditions(match))
+
+
+def whole_slice(survey: Survey) -> SliceStore:
+    """All that the call may delete."""
+    if survey.branched:
+        return SliceStore(survey, _stored_in(survey, survey.waiting, "<> ALL"))
+    return SliceStore(survey, _below_rounded(survey))
+
+
+def loose_slice(survey: Survey) -> SliceStore:
+    return SliceStore(survey, _stored_in(survey, survey.loose) & _below_rounded(survey))
+
+
+def partition_slice(survey: Survey, node: Node) -> SliceStore:
+    assert node.bounds
+    # A chunk's range is enough, and compressed chunks have no tableoid to delete by.
+    alone = survey.tree.hypertable and not survey.branched
+    within = Sql("TRUE") if alone else _stored_in(survey, node.family())
+    for operator, bound in zip((">=", "<"), node.bounds, strict=True):
+        if survey.is_finite(bound):
+            within &= _anchored(survey, operator, bound)
+    return SliceStore(survey, within)
+
+
+def _below_rounded(survey: Survey) -> Sql:
+    if survey.rounded is None or survey.branched:
+        return Sql("TRUE")
+    if not survey.is_finite(survey.rounded):
+        return Sql("FALSE")
+    return _anchored(survey, "<", survey.rounded)
+
+
+def _anchored(survey: Survey, operator: str, bound: str) -> Sql:
+    column = survey.dialect.column(survey.plan.graph.root, survey.column)
+    return Sql(f"{column} {operator} %s", [bound])
+
+
+def _stored_in(survey: Survey, nodes: Sequence[Node], test: str = "= ANY") -> Sql:
+    column = survey.dialect.column(survey.plan.graph.root, "tableoid")
+    return Sql(f"{column} {test}(%s::oid[])", [[node.oid for node in nodes]])

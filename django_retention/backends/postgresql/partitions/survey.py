@@ -1,0 +1,136 @@
+"""Sorts a table's partitions into those that go whole, those that wait, and those with no bound."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from django.db.models import DateTimeField
+from django.utils.translation import gettext as _
+
+from django_retention.backends.postgresql.catalogue import regclass
+from django_retention.backends.postgresql.partitions.tree import Node, State, read_tree
+from django_retention.backends.sql.dialect import Dialect, Sql
+from django_retention.backends.sql.indexes import anchor_index
+from django_retention.config.faults import Code, Refusal
+from django_retention.plan.expiry import EPOCH, PLAUSIBLE_EPOCHS, anchor_moment
+from django_retention.plan.plans import Plan
+
+COLUMN_TYPE = """
+SELECT format_type(atttypid, -1), typcategory::text FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+WHERE attrelid = to_regclass(%s) AND attname = %s
+"""
+UNBOUNDED = {"MINVALUE": Decimal("-Infinity"), "MAXVALUE": Decimal("Infinity")}
+
+
+@dataclass(kw_only=True)
+class Survey:
+    dialect: Dialect
+    plan: Plan
+    leftovers: list[Node] = field(default_factory=list)  # an earlier call began to detach them
+    expired: list[Node] = field(default_factory=list)  # oldest first
+    loose: list[Node] = field(default_factory=list)  # no bound will ever release their rows
+    waiting: list[Node] = field(default_factory=list)  # the cutoff falls inside them
+    foreign: list[Node] = field(default_factory=list)  # someone else is detaching them
+    rounded: str | None = None  # the lowest bound of those that wait
+    branched: bool = False  # whether other partitions can hold the same times as those
+
+    def __post_init__(self) -> None:
+        self.column = anchor_index(self.plan)[1][0]
+        self.limit = self.plan.policy.anchor.get_db_prep_value(
+            self.plan.expiry.bound, self.dialect.connection
+        )
+        self.tree = read_tree(self.dialect, self.plan.graph.root)
+        self.nodes = self.tree.root.family()
+        self._type = self._key_type()
+        self._positions, self._cutoff = self._measure()
+        self._visit(self.tree.root, "MINVALUE", dated=False, shared=False, forked=False)
+        self.expired.sort(key=lambda node: self._range(node)[::-1])
+        self.branched |= self.tree.space_partitioned
+
+    def is_expired(self, node: Node) -> bool:
+        return self._range(node)[1] <= self._cutoff
+
+    def is_finite(self, bound: str) -> bool:
+        return self._positions[bound].is_finite()
+
+    def moment(self, bound: str) -> datetime:
+        """The time that a bound stands for."""
+        policy, position = self.plan.policy, self._positions[bound]
+        if position <= 0:
+            return EPOCH
+        if policy.epoch:
+            return anchor_moment(policy, int(position))
+        if not isinstance(policy.anchor, DateTimeField):
+            day = (EPOCH + timedelta(seconds=int(position))).date()
+            return anchor_moment(policy, day - timedelta(days=1))
+        seconds = Sql(f"SELECT extract(epoch FROM %s::{self._type}::timestamptz)", [bound])
+        return EPOCH + timedelta(microseconds=int(self.dialect.query(seconds)[0][0] * 10**6))
+
+    def census(self, node: Node, most: int | None = None) -> tuple[int, bool]:
+        """Its rows, counted to just past `most`, and whether each of those is expired."""
+        old = Sql("anchor < %s", [self.limit])
+        if epoch := self.plan.policy.epoch:
+            old &= Sql("anchor >= %s", [PLAUSIBLE_EPOCHS[epoch][0]])
+        rows = f"SELECT {self.dialect.quote(self.column)} AS anchor FROM {node.sql} LIMIT %s"
+        counts = f"SELECT count(*), count(*) FILTER (WHERE {old.text}) FROM ({rows}) found"
+        params = [*old.params, None if most is None else most + 1]
+        total, expired = self.dialect.query(Sql(counts, params))[0]
+        return total, total == expired
+
+    def _key_type(self) -> str:
+        table = self.plan.graph.root
+        names = {"table": table.name, "anchor": self.column}
+        if not self.tree.root.partitioned:
+            message = _("%(table)s is neither a partitioned table nor a hypertable.")
+            raise Refusal(Code.STRATEGY, message % names, _('Use "strategy": "rows".'))
+        if all(node.range_key != self.column for node in self.nodes):
+            message = _("%(table)s is not partitioned by ranges of `%(anchor)s` alone.")
+            hint = _('Make the partition key the `anchor`, or use "strategy": "rows".')
+            raise Refusal(Code.STRATEGY, message % names, hint)
+        query = Sql(COLUMN_TYPE, [*regclass(self.dialect, table), self.column])
+        name, category = self.dialect.query(query)[0]
+        if category != ("N" if self.plan.policy.epoch else "D"):
+            message = _("The column `%(anchor)s` of %(table)s is %(type)s, unlike its field.")
+            hint = _('Correct the model, or use "strategy": "rows".')
+            raise Refusal(Code.STRATEGY, message % {**names, "type": name}, hint)
+        return str(name).replace("%", "%%")
+
+    def _measure(self) -> tuple[dict[str, Decimal], Decimal]:
+        """Every bound and the cutoff as numbers, read by PostgreSQL as the key's own type."""
+        bounds = {
+            bound
+            for node in self.nodes
+            if node.parent and node.parent.range_key == self.column
+            for bound in node.bounds or ()
+        }
+        number = "{}::numeric" if self.plan.policy.epoch else "extract(epoch FROM {}::{})"
+        each = f"SELECT bound, {number.format('bound', self._type)} FROM unnest(%s::text[]) bound"
+        positions = dict(self.dialect.query(Sql(each, [list(bounds - set(UNBOUNDED))])))
+        cutoff = Sql(f"SELECT {number.format('%s', self._type)}", [self.limit])
+        return positions | UNBOUNDED, self.dialect.query(cutoff)[0][0]
+
+    def _range(self, node: Node) -> tuple[Decimal, Decimal]:
+        assert node.bounds
+        return self._positions[node.bounds[0]], self._positions[node.bounds[1]]
+
+    def _visit(self, node: Node, lower: str, *, dated: bool, shared: bool, forked: bool) -> None:
+        """`node` may hold both expired and young rows, from `lower` on."""
+        if not node.partitioned and not dated:
+            self.loose.append(node)
+        elif not node.partitioned:
+            self.waiting.append(node)
+            self.branched |= shared
+            self.rounded = min(lower, self.rounded or lower, key=self._positions.__getitem__)
+        by_anchor = node.range_key == self.column
+        for child in node.children:
+            if child.state is not State.ATTACHED:
+                (self.leftovers if child.claim and by_anchor else self.foreign).append(child)
+            elif not by_anchor:
+                self._visit(child, lower, dated=dated, shared=shared, forked=True)
+            elif not child.bounds:
+                self._visit(child, lower, dated=False, shared=forked, forked=forked)
+            elif self.is_expired(child):
+                self.expired.append(child)
+            elif self._range(child)[0] < self._cutoff:
+                start = max(lower, child.bounds[0], key=self._positions.__getitem__)
+                self._visit(child, start, dated=True, shared=forked, forked=forked)

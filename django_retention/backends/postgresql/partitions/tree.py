@@ -1,0 +1,143 @@
+"""A table's partitions or chunks, and their bounds, as the catalogue describes them."""
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from django_retention.backends.postgresql.catalogue import FAMILY, is_hypertable, quoted, regclass
+from django_retention.backends.postgresql.partitions.claims import Claim, claims_on
+from django_retention.backends.sql.dialect import Dialect, Sql
+from django_retention.plan.graph import Table
+
+# Without a relation to look columns up in, pg_get_expr takes no lock.
+PARTITIONS = f"""SET LOCAL DateStyle = ISO; {FAMILY}
+SELECT c.oid, nspname::text, relname::text, inhparent, inhdetachpending,
+    pg_get_expr(relpartbound, 0), relkind = 'p',
+    (SELECT attname::text FROM pg_partitioned_table, pg_attribute, pg_opclass o
+     WHERE partrelid = c.oid AND partstrat = 'r' AND partnatts = 1
+       AND attrelid = c.oid AND attnum = partattrs[0] AND o.oid = partclass[0] AND opcdefault),
+    ARRAY(SELECT confrelid FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f')
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace LEFT JOIN pg_inherits ON inhrelid = c.oid
+WHERE c.oid = ANY(ARRAY(SELECT oid FROM family)) ORDER BY c.oid = to_regclass(%s) DESC, c.oid
+"""
+RANGE = re.compile(r"FOR VALUES FROM \('?([^']*)'?\) TO \('?([^']*)'?\)")
+
+HYPERTABLE = """(hypertable_schema, hypertable_name) = (
+    SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE c.oid = %s)"""
+DIMENSIONS = f"""
+SELECT column_name::text FROM timescaledb_information.dimensions
+WHERE {HYPERTABLE} ORDER BY dimension_number
+"""
+# The view gives every kind of time as if in UTC. Types that have no zone ignore the offset.
+CHUNK_BOUND = """coalesce(
+    range_{0}_integer::text,
+    (range_{0} AT TIME ZONE 'UTC')::text || CASE WHEN isfinite(range_{0}) THEN '+00' ELSE '' END)"""
+CHUNKS = f"""
+SELECT chunk_schema::text, chunk_name::text, {CHUNK_BOUND.format("start")},
+    {CHUNK_BOUND.format("end")}
+FROM timescaledb_information.chunks WHERE {HYPERTABLE}
+"""
+
+
+class State(Enum):
+    ATTACHED = auto()
+    DETACHING = auto()  # new queries no longer see its rows
+    DETACHED = auto()
+
+
+@dataclass(kw_only=True, eq=False)
+class Node:
+    oid: int
+    name: str  # quoted, with its schema
+    parent: "Node | None" = field(default=None, repr=False)
+    children: list["Node"] = field(default_factory=list, repr=False)
+    partitioned: bool = False
+    range_key: str | None = None  # the one column by whose ranges its children divide it
+    # Within a parent that has a range key. As PostgreSQL prints them, or MINVALUE and MAXVALUE.
+    bounds: tuple[str, str] | None = None
+    state: State = State.ATTACHED
+    claim: Claim | None = None
+    referenced: list[int] = field(default_factory=list)  # the tables that its foreign keys name
+    detaches_concurrently: bool = True  # said of a parent
+
+    @property
+    def sql(self) -> str:
+        """The name, for a statement that takes parameters."""
+        return self.name.replace("%", "%%")
+
+    def family(self) -> list["Node"]:
+        return [self, *(node for child in self.children for node in child.family())]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tree:
+    root: Node
+    hypertable: bool = False
+    space_partitioned: bool = False
+
+
+def read_tree(dialect: Dialect, table: Table) -> Tree:
+    rows = dialect.query(Sql(PARTITIONS, regclass(dialect, table) * 2))
+    if not rows:
+        raise dialect.missing_table(table)
+    nodes = {
+        oid: Node(
+            oid=oid,
+            name=quoted(schema, name),
+            partitioned=partitioned,
+            range_key=key,
+            referenced=referenced,
+        )
+        for oid, schema, name, _parent, _pending, _bound, partitioned, key, referenced in rows
+    }
+    root = nodes[rows[0][0]]
+    if not root.partitioned:
+        return (
+            _hypertable(dialect, root, nodes) if is_hypertable(dialect, table) else Tree(root=root)
+        )
+    for oid, _schema, _name, parent_oid, pending, bound, *_rest in rows[1:]:
+        node, parent = nodes[oid], nodes[parent_oid]
+        _adopt(parent, node)
+        if parent.range_key and (found := RANGE.fullmatch(bound)):
+            node.bounds = found[1], found[2]
+        if pending:
+            node.state = State.DETACHING
+        if pending or bound == "DEFAULT":
+            parent.detaches_concurrently = False
+    _add_claims(dialect, nodes)
+    return Tree(root=root)
+
+
+def _adopt(parent: Node, child: Node) -> None:
+    child.parent = parent
+    parent.children.append(child)
+
+
+def _add_claims(dialect: Dialect, nodes: dict[int, Node]) -> None:
+    for name, attached, partitioned, claim in claims_on(dialect, list(nodes)):
+        parent = nodes[claim.parent]
+        if claim.oid in nodes:
+            nodes[claim.oid].claim = claim
+        elif not attached:
+            leftover = Node(
+                oid=claim.oid,
+                name=name,
+                partitioned=partitioned,
+                bounds=(claim.lower, claim.upper),
+                state=State.DETACHED,
+                claim=claim,
+                referenced=parent.referenced,
+            )
+            _adopt(parent, leftover)
+
+
+def _hypertable(dialect: Dialect, root: Node, nodes: dict[int, Node]) -> Tree:
+    dimensions = dialect.query(Sql(DIMENSIONS, [root.oid]))
+    root.partitioned, root.range_key = True, dimensions[0][0]
+    by_name = {node.name: node for node in nodes.values()}
+    for schema, name, lower, upper in dialect.query(Sql(CHUNKS, [root.oid])):
+        if chunk := by_name.get(quoted(schema, name)):
+            chunk.bounds = lower, upper
+            _adopt(root, chunk)
+    return Tree(root=root, hypertable=True, space_partitioned=len(dimensions) > 1)

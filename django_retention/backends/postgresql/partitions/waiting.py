@@ -1,0 +1,92 @@
+"""Two ways to wait for other transactions without making anyone wait for us."""
+
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from typing import Any
+
+from django_retention.backends.base import Busy
+from django_retention.backends.sql.dialect import Dialect, Sql
+
+LONGEST_WAIT_SECONDS = 0.25  # then the engine looks at its bounds, holds and cancel again
+POLL_SECONDS = 0.01
+HOLDERS = """
+SELECT virtualtransaction FROM pg_locks
+WHERE relation = ANY(%s::oid[]) AND granted AND pid IS DISTINCT FROM pg_backend_pid()
+  AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
+
+
+class Traffic:
+    """A lock request that waits blocks all behind it, so none is made behind a long transaction."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._ahead: set[str] | None = None
+
+    @contextmanager
+    def gap(self, tables: Sequence[int]) -> Iterator[None]:
+        """Enter once those who held the tables at first, or after our last failure, are gone."""
+        deadline = time.monotonic() + LONGEST_WAIT_SECONDS
+        while self._ahead != set():
+            holders = {holder for (holder,) in self._dialect.query(Sql(HOLDERS, [tables]))}
+            self._ahead = holders if self._ahead is None else self._ahead & holders
+            if self._ahead:
+                if time.monotonic() > deadline:
+                    raise Busy
+                time.sleep(POLL_SECONDS)
+        try:
+            yield
+        except Busy:
+            self._ahead = None
+            raise
+
+
+class Background:
+    """Runs what cannot be in a transaction, where a lock_timeout would be session state."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._connection: Any = None
+        self._thread: ThreadPoolExecutor | None = None
+        self._running: Future[None] | None = None
+
+    @property
+    def started(self) -> bool:
+        return self._running is not None
+
+    def connect(self) -> None:
+        if self._connection is None:
+            self._connection = self._dialect.connection.copy()
+            self._connection.inc_thread_sharing()
+        self._connection.ensure_connection()
+
+    def start(self, statement: str) -> None:
+        def run() -> None:
+            with self._connection.cursor() as cursor:
+                cursor.execute(statement, ())
+
+        self.connect()
+        self._thread = self._thread or ThreadPoolExecutor(1)
+        self._running = self._thread.submit(run)
+
+    def has_ended(self) -> bool:
+        assert self._running
+        return bool(wait([self._running], LONGEST_WAIT_SECONDS).done)
+
+    def finish(self) -> BaseException | None:
+        """Cancel the statement if it is still running, and return its error."""
+        assert self._running
+        while not self._running.done():
+            self._connection.connection.cancel()
+            wait([self._running], POLL_SECONDS)
+        running, self._running = self._running, None
+        return running.exception()
+
+    def close(self) -> None:
+        if self._thread:
+            self._thread.shutdown()
+        if self._connection:
+            self._connection.close()
+        self._thread = self._connection = None
