@@ -60,7 +60,8 @@ def days_left(source="reading"):
 def tables():
     """Every table on disk that a test made, attached or not, but for the partitioned one."""
     rows = sql(
-        "SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') AND relname !~* '^(django_|reading$)' "
+        "SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') "
+        "AND relname !~* '^(django_|reading$)' "
         "AND relnamespace::regnamespace::text IN ('public', '\"My Schema\"')"
     )
     return {name for (name,) in rows}

@@ -16,7 +16,8 @@ from django_retention.plan.expiry import EPOCH, PLAUSIBLE_EPOCHS, anchor_moment
 from django_retention.plan.plans import Plan
 
 COLUMN_TYPE = """
-SELECT format_type(atttypid, -1), typcategory::text FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+SELECT format_type(atttypid, -1), typcategory::text
+FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
 WHERE attrelid = to_regclass(%s) AND attname = %s
 """
 UNBOUNDED = {"MINVALUE": Decimal("-Infinity"), "MAXVALUE": Decimal("Infinity")}
@@ -131,6 +132,6 @@ class Survey:
                 self._visit(child, lower, dated=False, shared=forked, forked=forked)
             elif self.is_expired(child):
                 self.expired.append(child)
-            elif self._range(child)[0] < self._cutoff:
+            elif self._range(child)[0] <= self._cutoff:
                 start = max(lower, child.bounds[0], key=self._positions.__getitem__)
                 self._visit(child, start, dated=True, shared=forked, forked=forked)

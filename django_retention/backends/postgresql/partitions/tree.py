@@ -17,7 +17,8 @@ SELECT c.oid, nspname::text, relname::text, inhparent, inhdetachpending,
      WHERE partrelid = c.oid AND partstrat = 'r' AND partnatts = 1
        AND attrelid = c.oid AND attnum = partattrs[0] AND o.oid = partclass[0] AND opcdefault),
     ARRAY(SELECT confrelid FROM pg_constraint WHERE conrelid = c.oid AND contype = 'f')
-FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace LEFT JOIN pg_inherits ON inhrelid = c.oid
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+LEFT JOIN pg_inherits ON inhrelid = c.oid
 WHERE c.oid = ANY(ARRAY(SELECT oid FROM family)) ORDER BY c.oid = to_regclass(%s) DESC, c.oid
 """
 RANGE = re.compile(r"FOR VALUES FROM \('?([^']*)'?\) TO \('?([^']*)'?\)")

@@ -1,0 +1,231 @@
+"""Other transactions in the way, and calls that die halfway."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from threading import Event
+
+import psycopg
+import pytest
+from django.db import connection
+
+from django_retention import PruneError
+from tests.core.helpers import before_statement, sql
+from tests.partitions.helpers import (
+    comment,
+    daily,
+    days_left,
+    foretold,
+    holding,
+    outcome,
+    policy,
+    put,
+    run,
+    tables,
+)
+
+PENDING = "SELECT FROM pg_inherits WHERE inhdetachpending"
+LATE_READER = "LOCK TABLE ONLY"  # our first statement after we have seen that nobody is in the way
+
+
+class Killed(BaseException):
+    pass
+
+
+def die():
+    raise Killed
+
+
+def until(query):
+    deadline = time.monotonic() + 60
+    while not sql(query):
+        assert time.monotonic() < deadline, query
+        time.sleep(0.01)
+
+
+@pytest.fixture
+def client(server):
+    with server.connect(connection.settings_dict["NAME"]) as each:
+        yield each
+
+
+@contextmanager
+def reader_arriving_late(other):
+    with before_statement(LATE_READER, lambda: other.begin(days_left)):
+        yield
+
+
+def killed_after_the_detach():
+    with pytest.raises(Killed), before_statement("DROP TABLE", die):
+        run()
+    assert "d40" in tables()
+    assert 40 not in days_left()
+
+
+@pytest.mark.parametrize("with_default", [False, True])
+def test_no_lock_is_asked_for_behind_a_long_reader(other, impatient, with_default):
+    daily({40: 2, 1: 1}, with_default=with_default)
+    other.begin(days_left)
+    statements = []
+
+    def record(execute, statement, *rest):
+        statements.append(statement)
+        return execute(statement, *rest)
+
+    with connection.execute_wrapper(record):
+        result = run()
+    assert (outcome(result), days_left()) == ((0, "locked"), {40: 2, 1: 1})
+    assert '"d40" could not be dropped yet' in result.notices[-1]
+    assert not [each for each in statements if "LOCK TABLE" in each or "DETACH" in each]
+    other.commit()
+    assert outcome(run()) == (2, None)
+
+
+def test_inserts_pass_while_a_concurrent_detach_waits(other, client):
+    daily({40: 2, 1: 1})
+
+    def read_insert_and_leave():
+        while not client.execute(PENDING).fetchall():
+            time.sleep(0.01)
+        with client.transaction():
+            client.execute("LOCK TABLE reading IN ROW EXCLUSIVE MODE NOWAIT")
+            client.execute("INSERT INTO reading (at, day) SELECT at, day FROM d1")
+        connection.commit()
+
+    waiting = []
+
+    def arrive():
+        other.begin(days_left)
+        waiting.append(other.start(read_insert_and_leave))
+
+    with before_statement(LATE_READER, arrive):
+        assert outcome(run()) == (2, None)
+    waiting[0].result()
+    assert (tables(), days_left()) == ({"d1"}, {1: 2})
+
+
+def test_a_plain_detach_gives_way_to_a_reader_and_leaves_no_trace(other, impatient):
+    daily({40: 2, 1: 1}, with_default=True)
+    with reader_arriving_late(other):
+        assert outcome(run()) == (0, "locked")
+    assert (days_left(), comment("d40")) == ({40: 2, 1: 1}, None)
+
+
+def test_a_concurrent_detach_that_was_given_up_is_finished_by_the_next_call(other, impatient):
+    daily({40: 2, 39: 1, 1: 1})
+    with reader_arriving_late(other):
+        result = run()
+    assert outcome(result) == (0, "locked")
+    assert "has left its table" in result.notices[-1]
+    assert sql(PENDING)
+    assert outcome(run()) == (0, "locked")
+    other.commit()
+    assert (outcome(foretold()), tables()) == ((3, None), {"d1"})
+
+
+def test_cancel_ends_the_wait(other):
+    daily({40: 2})
+    cancel = Event()
+
+    def arrive():
+        other.begin(days_left)
+        other.start(lambda: (until(PENDING), cancel.set()))
+
+    with before_statement(LATE_READER, arrive):
+        assert outcome(run(cancel=cancel)) == (0, "cancelled")
+    assert not sql("SELECT FROM pg_stat_activity WHERE state = 'active' AND query ~ '^ALTER'")
+
+
+def test_kill_9_during_a_concurrent_detach(other, subprocess_env):
+    daily({40: 2, 39: 3})
+    other.begin(lambda: sql("SELECT FROM d40"))  # holds up the detach's last step
+    hurry = "from django_retention.backends.postgresql.partitions import waiting as w; "
+    hurry += "w.HOLDERS += ' AND false'; "
+    script = f"{hurry}import django_retention as r; r.prune(retention={json.dumps(policy())})"
+    command = [sys.executable, "-m", "django", "shell", "-v0", "-c", script]
+    with subprocess.Popen(command, env=subprocess_env) as process:
+        until(PENDING)
+        process.kill()
+    other.commit()
+    assert (outcome(run()), tables()) == ((5, None), set())
+
+
+@pytest.mark.parametrize("with_default", [False, True])
+def test_death_between_detach_and_drop(with_default):
+    daily({40: 2, 39: 3, 1: 1}, with_default=with_default)
+    killed_after_the_detach()
+    assert (outcome(foretold()), tables() - {"rest"}) == ((5, None), {"d1"})
+
+
+@pytest.mark.parametrize("why", ["longer age", "hold"])
+def test_a_leftover_that_must_now_stay_is_put_back(why):
+    daily({40: 2, 1: 1})
+    sql("COMMENT ON TABLE d40 IS 'mine'")
+    killed_after_the_detach()
+    options = {"max_age": "90d"} if why == "longer age" else {}
+    with holding([{"tenant": 0}] if why == "hold" else []):
+        assert "would be attached again" in run(options=options, dry_run=True).notices[-1]
+        assert outcome(run(options=options)) == (0, None)
+    assert (days_left(), comment("d40")) == ({40: 2, 1: 1}, "mine")
+
+
+def test_a_leftover_larger_than_the_bound_is_put_back_and_drained():
+    daily({40: 7})
+    killed_after_the_detach()
+    assert (outcome(foretold(max_rows=5)), days_left()) == ((5, "max_rows"), {40: 2})
+
+
+def test_a_leftover_that_was_given_young_rows_is_not_dropped():
+    daily({40: 2}, with_default=True)
+    killed_after_the_detach()
+    put(1, into="d40")
+    with pytest.raises(PruneError, match="cannot be attached again"):
+        run()
+    assert days_left("d40") == {40: 2, 1: 1}
+
+
+def test_removing_the_comment_keeps_a_leftover():
+    daily({40: 2})
+    killed_after_the_detach()
+    sql("COMMENT ON TABLE d40 IS NULL")
+    assert (outcome(run()), tables()) == ((0, None), {"d40"})
+
+
+def test_a_copy_of_a_leftover_is_not_ours():
+    daily({40: 2})
+    killed_after_the_detach()
+    sql("CREATE TABLE copy AS TABLE d40", f"COMMENT ON TABLE copy IS '{comment('d40')}'")
+    assert (outcome(run()), tables()) == ((2, None), {"copy"})
+
+
+@pytest.mark.parametrize("with_default", [False, True])
+def test_a_table_that_someone_else_detached_stays(other, with_default):
+    daily({41: 1, 40: 2, 39: 3}, with_default=with_default)
+    sql("ALTER TABLE reading DETACH PARTITION d41")
+    detach = "ALTER TABLE reading DETACH PARTITION d40"
+    with before_statement("LOCK TABLE ONLY", lambda: other.run(lambda: sql(detach))):
+        assert outcome(run()) == (3, None)
+    assert (tables() - {"rest"}, comment("d40")) == ({"d41", "d40"}, None)
+
+
+@pytest.mark.databases(exclude=["pgbouncer"])
+def test_a_detach_that_someone_else_began_is_left_to_them(other, client):
+    daily({40: 2, 39: 3})
+    other.begin(days_left)
+    client.execute("SET lock_timeout = '50ms'")
+    with pytest.raises(psycopg.errors.LockNotAvailable):
+        client.execute("ALTER TABLE reading DETACH PARTITION d40 CONCURRENTLY")
+    other.commit()
+    result = foretold()
+    assert (outcome(result), tables()) == ((3, None), {"d40"})
+    assert "Someone else" in result.notices[-1]
+
+
+def test_a_drop_that_fails_puts_the_partition_back():
+    daily({40: 2})
+    sql("CREATE TABLE user_of_its_type (whole d40)")
+    with pytest.raises(PruneError, match="other objects depend on it"):
+        run()
+    assert (days_left(), comment("d40")) == ({40: 2}, None)
