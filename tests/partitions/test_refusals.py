@@ -67,8 +67,7 @@ def test_a_foreign_key_pointing_in(target, rule):
     ("statement", "reason"),
     [
         (
-            "CREATE TRIGGER audit AFTER DELETE ON reading FOR EACH ROW "
-            "EXECUTE FUNCTION suppress_redundant_updates_trigger()",
+            "CREATE TRIGGER audit AFTER DELETE ON d40 EXECUTE FUNCTION tsvector_update_trigger()",
             "trigger or rule `audit`",
         ),
         ("CREATE RULE keep AS ON DELETE TO reading DO INSTEAD NOTHING", "trigger or rule `keep`"),

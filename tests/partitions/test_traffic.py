@@ -26,7 +26,7 @@ from tests.partitions.helpers import (
     tables,
 )
 
-PENDING = "SELECT FROM pg_inherits WHERE inhdetachpending"
+PENDING = "SELECT 1 FROM pg_inherits WHERE inhdetachpending"
 LATE_READER = "LOCK TABLE ONLY"  # our first statement after we have seen that nobody is in the way
 
 
@@ -135,7 +135,7 @@ def test_cancel_ends_the_wait(other):
 
     with before_statement(LATE_READER, arrive):
         assert outcome(run(cancel=cancel)) == (0, "cancelled")
-    assert not sql("SELECT FROM pg_stat_activity WHERE state = 'active' AND query ~ '^ALTER'")
+    assert not sql("SELECT 1 FROM pg_stat_activity WHERE state = 'active' AND query ~ '^ALTER'")
 
 
 def test_kill_9_during_a_concurrent_detach(other, subprocess_env):

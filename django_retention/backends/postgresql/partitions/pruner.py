@@ -31,8 +31,11 @@ class PartitionPruner(Pruner):
         self._deleted = 0
         self._suspect: set[int] = set()  # partitions that could not go once they were locked
         self._blocked: Node | None = None
-        self._too_large = False
-        self._start_over([])
+        self._queue: deque[Node] = deque()
+        # The rows of the first in the queue or, after the last, of the partitions with no bound.
+        self._rows: RowPruner | None = None
+        self._skipped: Counter[str] = Counter()
+        self._emptied = self._locked = self._stale = self._too_large = False
 
     @property
     def path(self) -> str:
@@ -92,12 +95,9 @@ class PartitionPruner(Pruner):
             self._rows.hold(here)
 
     def rewind(self) -> None:
-        if self._rehearsal:
-            # What a dry run has counted is still there, so only the current rows can be redone.
-            return self._rows.rewind() if self._rows else None
-        self._dropper.detacher.close()
-        self._stale = True
-        return None
+        if not self._rehearsal:  # what a dry run has counted is still there to be counted again
+            self._dropper.detacher.close()
+            self._stale = True
 
     def look(self, limit: int) -> Outlook:
         if self._stale:
@@ -144,6 +144,9 @@ class PartitionPruner(Pruner):
             rows, all_expired = self._survey.census(node, whole_bound)
             if not all_expired or (most is not None and rows > most):
                 fits_next_call = all_expired and whole_bound is not None and rows <= whole_bound
+                if self._would_drain_leftover(node) and most and not fits_next_call:
+                    self._too_large = True
+                    return self._dropped(most)
                 return self._instead_of_dropping(node, fits_next_call)
             if self._rehearsal and self._survey.is_expired(node):
                 return self._dropped(rows)
@@ -155,6 +158,10 @@ class PartitionPruner(Pruner):
             self._suspect.add(node.oid)
             self._stale = True
             return Batch()
+
+    def _would_drain_leftover(self, node: Node) -> bool:
+        """Only a dry run asks: it cannot put the partition back to walk its rows."""
+        return node.state is not State.ATTACHED and self._survey.is_expired(node)
 
     def _instead_of_dropping(self, node: Node, fits_next_call: bool) -> Batch:
         if self._emptied:
@@ -184,13 +191,8 @@ class PartitionPruner(Pruner):
         if survey.rounded is not None:
             self.cutoff = min(survey.moment(survey.rounded), self.plan.expiry.cutoff)
         self._survey = survey
-        self._start_over([*survey.leftovers, *survey.expired])
-
-    def _start_over(self, nodes: Sequence[Node]) -> None:
-        self._queue = deque(nodes)
-        # The rows of the first in the queue or, after the last, of the partitions with no bound.
-        self._rows: RowPruner | None = None
-        self._skipped: Counter[str] = Counter()
+        self._queue = deque([*survey.leftovers, *survey.expired])
+        self._rows, self._skipped = None, Counter()
         self._emptied = self._locked = self._stale = False
 
     def _walk(self, store: slices.SliceStore, nodes: Sequence[Node]) -> None:

@@ -106,9 +106,9 @@ class Survey:
         }
         number = "{}::numeric" if self.plan.policy.epoch else "extract(epoch FROM {}::{})"
         each = f"SELECT bound, {number.format('bound', self._type)} FROM unnest(%s::text[]) bound"
-        positions = dict(self.dialect.query(Sql(each, [list(bounds - set(UNBOUNDED))])))
+        rows = self.dialect.query(Sql(each, [list(bounds - set(UNBOUNDED))]))
         cutoff = Sql(f"SELECT {number.format('%s', self._type)}", [self.limit])
-        return positions | UNBOUNDED, self.dialect.query(cutoff)[0][0]
+        return {row[0]: row[1] for row in rows} | UNBOUNDED, self.dialect.query(cutoff)[0][0]
 
     def _range(self, node: Node) -> tuple[Decimal, Decimal]:
         assert node.bounds
