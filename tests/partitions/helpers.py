@@ -1,14 +1,9 @@
 """Days are counted back from today's midnight, and the policy's cutoff is within day 30."""
 
-from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from unittest import mock
-
-from django.db.models import Q
 
 from django_retention import prune
-from django_retention.engine.run import Watcher
-from django_retention.plan.plans import Guard
+from django_retention.models import Hold
 from tests.core.helpers import sql
 from tests.partitions.models import Reading
 
@@ -91,16 +86,9 @@ def foretold(model=Reading, options=None, **arguments):
     dry = run(model, options, dry_run=True, **arguments)
     assert (tables(), days_left(model._meta.db_table)) == before
     result = run(model, options, **arguments)
-    assert dry == result
+    assert dry == result, f"{dry}\n{result}"
     return result
 
 
-@contextmanager
-def holding(conditions):
-    """Holds as the engine passes them on. The list can change while a call runs."""
-
-    def holds(self, job):
-        return [Guard(table=job.graph.root, condition=Q(**c), label="held") for c in conditions]
-
-    with mock.patch.object(Watcher, "holds", holds):
-        yield
+def hold(**match):
+    return Hold.objects.create(model="partitions.Reading", match=match, reason="A lawsuit")

@@ -2,13 +2,13 @@
 
 import pytest
 
-from tests.core.helpers import after_each_batch, before_statement
+from tests.core.helpers import after_each_batch, before_statement, once
 from tests.partitions.helpers import (
     COLUMNS,
     daily,
     days_left,
     foretold,
-    holding,
+    hold,
     outcome,
     put,
     run,
@@ -20,10 +20,11 @@ from tests.partitions.helpers import (
 def test_held_rows_stay_and_emptied_partitions_go(key):
     daily({41: 2, 40: 3, 39: 1, 30: 2}, with_default=True, columns=COLUMNS + key)
     put(40, tenant=7), put(60, tenant=7), put(60)
-    with holding([{"tenant": 7}]):
-        result = foretold()
+    held = hold(tenant=7)
+    result = foretold()
     assert (outcome(result), result.skipped) == ((7, None), 2)
     assert (tables(), days_left()) == ({"d40", "d30", "rest"}, {40: 1, 60: 1, 30: 2})
+    held.delete()
     assert (outcome(run()), tables()) == ((2, None), {"d30", "rest"})
 
 
@@ -37,8 +38,7 @@ def test_keep_last():
 def test_a_hold_placed_between_two_partitions():
     daily({41: 2, 40: 3})
     put(40, tenant=7)
-    holds = []
-    with holding(holds), after_each_batch(lambda: holds.append({"tenant": 7})):
+    with after_each_batch(once(lambda: hold(tenant=7))):
         result = run()
     assert (outcome(result), result.skipped, days_left()) == ((5, None), 1, {40: 1})
 
@@ -46,15 +46,14 @@ def test_a_hold_placed_between_two_partitions():
 def test_a_hold_lifted_during_a_call():
     daily({41: 0, 40: 3})
     put(41, tenant=7)
-    holds = [{"tenant": 7}]
-    with holding(holds), after_each_batch(holds.clear):
+    with after_each_batch(once(hold(tenant=7).delete)):
         result = run()
     assert (outcome(result), result.skipped, tables()) == ((4, None), 0, set())
 
 
 def test_a_held_row_that_arrives_in_an_emptied_partition_stays(other):
     daily({40: 2})
-    arrive = before_statement("LOCK TABLE ONLY", lambda: other.run(lambda: put(40, tenant=7)))
-    with holding([{"tenant": 7}]), arrive:
+    hold(tenant=7)
+    with before_statement("LOCK TABLE ONLY", lambda: other.run(lambda: put(40, tenant=7))):
         result = run()
     assert (outcome(result), result.skipped, days_left()) == ((2, None), 1, {40: 1})

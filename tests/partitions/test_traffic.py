@@ -1,6 +1,5 @@
 """Other transactions in the way, and calls that die halfway."""
 
-import json
 import subprocess
 import sys
 import time
@@ -12,15 +11,15 @@ import pytest
 from django.db import connection
 
 from django_retention import PruneError
+from django_retention.models import PruneRun
 from tests.core.helpers import before_statement, sql
 from tests.partitions.helpers import (
     comment,
     daily,
     days_left,
     foretold,
-    holding,
+    hold,
     outcome,
-    policy,
     put,
     run,
     tables,
@@ -28,6 +27,12 @@ from tests.partitions.helpers import (
 
 PENDING = "SELECT 1 FROM pg_inherits WHERE inhdetachpending"
 LATE_READER = "LOCK TABLE ONLY"  # our first statement after we have seen that nobody is in the way
+VICTIM = f"""
+from tests.core.helpers import before_statement
+from tests.partitions.helpers import run
+with before_statement({LATE_READER!r}, lambda: (print(flush=True), input())):
+    run()
+"""
 
 
 class Killed(BaseException):
@@ -140,15 +145,18 @@ def test_cancel_ends_the_wait(other):
 
 def test_kill_9_during_a_concurrent_detach(other, subprocess_env):
     daily({40: 2, 39: 3})
-    other.begin(lambda: sql("SELECT FROM d40"))  # holds up the detach's last step
-    hurry = "from django_retention.backends.postgresql.partitions import waiting as w; "
-    hurry += "w.HOLDERS += ' AND false'; "
-    script = f"{hurry}import django_retention as r; r.prune(retention={json.dumps(policy())})"
-    command = [sys.executable, "-m", "django", "shell", "-v0", "-c", script]
-    with subprocess.Popen(command, env=subprocess_env) as process:
-        until(PENDING)
-        process.kill()
+    command = [sys.executable, "-m", "django", "shell", "-v0", "-c", VICTIM]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=subprocess_env, bufsize=0, **pipes) as process:
+        try:
+            process.stdout.readline()
+            other.begin(days_left)
+            process.stdin.write(b"\n")
+            until(PENDING)
+        finally:
+            process.kill()
     other.commit()
+    PruneRun.objects.update(alive_until=0)  # as when its lease has run out
     assert (outcome(run()), tables()) == ((5, None), set())
 
 
@@ -165,9 +173,10 @@ def test_a_leftover_that_must_now_stay_is_put_back(why):
     sql("COMMENT ON TABLE d40 IS 'mine'")
     killed_after_the_detach()
     options = {"max_age": "90d"} if why == "longer age" else {}
-    with holding([{"tenant": 0}] if why == "hold" else []):
-        assert "would be attached again" in run(options=options, dry_run=True).notices[-1]
-        assert outcome(run(options=options)) == (0, None)
+    if why == "hold":
+        hold(tenant=0)
+    assert "would be attached again" in run(options=options, dry_run=True).notices[-1]
+    assert outcome(run(options=options)) == (0, None)
     assert (days_left(), comment("d40")) == ({40: 2, 1: 1}, "mine")
 
 
