@@ -1,0 +1,168 @@
+"""Preview, Run now, Stop, Pause and Resume. Each is a POST, and each is logged."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from django.contrib import messages
+from django.contrib.admin.models import CHANGE, LogEntry
+from django.contrib.admin.options import get_content_type_for_model
+from django.core.exceptions import BadRequest
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
+
+from django_retention.admin import starting
+from django_retention.admin.base import CONTROL, VIEW, AdminView
+from django_retention.backends.base import Busy
+from django_retention.config.policies import Policy
+from django_retention.engine.job import Job
+from django_retention.history import controls
+from django_retention.models import PruneRun
+from django_retention.outline import outline
+from django_retention.status import words
+from django_retention.status.measuring import describe
+from django_retention.status.report import standing_policies
+
+logger = logging.getLogger("django_retention")
+
+ALL = "*"
+LOGGED_OBJECT = "progress"
+
+
+class Action(AdminView):
+    permissions = (VIEW, CONTROL)
+
+    def post(self, request: HttpRequest) -> HttpResponse:
+        self.user = request.user.get_username()
+        self.target = request.POST.get("target", "")
+        self.read_target()
+        try:
+            return self.act() or self.to_progress()
+        except Exception as error:  # of any database's driver, or of the broker
+            logger.exception("%s failed for %s.", type(self).__name__, self.target)
+            messages.error(request, _("That did not work. %s") % describe(error))
+            return self.to_progress()
+
+    def read_target(self) -> None:
+        named = [policy for policy in standing_policies() if policy.name == self.target]
+        if not named and self.target != ALL:
+            raise BadRequest("No such policy.")
+        self.policies: Sequence[Policy | None] = named or [None]
+        self.only = [self.target] if named else None
+        self.subject = self.target if named else _("all tables")
+
+    def act(self) -> HttpResponse | None:
+        raise NotImplementedError
+
+    def log(self, text: str) -> None:
+        LogEntry.objects.create(
+            user_id=self.request.user.pk,  # type: ignore[misc]
+            content_type=get_content_type_for_model(PruneRun),
+            object_id=LOGGED_OBJECT,
+            object_repr=text[:200],
+            action_flag=CHANGE,
+            change_message=text,
+        )
+
+
+class Preview(Action):
+    def act(self) -> HttpResponse:
+        return self.preview(_("Preview of %s") % self.subject, confirming=False)
+
+    def preview(self, title: str, *, confirming: bool) -> HttpResponse:
+        self.log(_("Previewed %s") % self.subject)
+        run = starting.call_briefly(self.only, self.user, dry_run=True)
+        return self.page(
+            "preview.html",
+            title=title,
+            target=self.target,
+            confirming=confirming,
+            jobs=[_previewed(job) for job in run.jobs],
+            notices=run.notices,
+            has_celery=starting.has_celery(),
+            longest=words.span(starting.LONGEST_CALL),
+        )
+
+
+class RunNow(Preview):
+    def act(self) -> HttpResponse:
+        if self.request.POST.get("confirmed") != "yes":
+            return self.preview(_("Prune %s now?") % self.subject, confirming=True)
+        self.log(_("Ran %s") % self.subject)
+        if starting.has_celery():
+            starting.queue(self.only, self.user)
+            text = _("The run of %s is queued. It shows here once a Celery worker takes it.")
+            messages.success(self.request, text % self.subject)
+            return self.to_progress()
+        run = starting.call_briefly(self.only, self.user, dry_run=False)
+        for job in run.jobs:
+            self._report(job)
+        for notice in run.notices:
+            messages.warning(self.request, notice)
+        return self.to_progress()
+
+    def _report(self, job: Job) -> None:
+        name = job.policy.name
+        text = _("Ran %(name)s: %(rows)s deleted.") % {
+            "name": name,
+            "rows": words.row_count(job.parents),
+        }
+        if job.error_text:
+            messages.error(self.request, f"{text} {job.error_text}")
+        elif job.reason:
+            messages.warning(self.request, f"{text} {_('Not done: %s.') % job.reason.label}")
+        else:
+            messages.success(self.request, text)
+        for notice in job.notices:
+            messages.warning(self.request, f"{notice} ({name})")
+
+
+class Stop(Action):
+    def read_target(self) -> None:
+        try:
+            self.run_id = None if self.target == ALL else UUID(self.target)
+        except ValueError as error:
+            raise BadRequest("No such run.") from error
+
+    def act(self) -> None:
+        asked = controls.request_stop(self.run_id, by=self.user)
+        self.log(_("Stopped run %s") % self.run_id if self.run_id else _("Stopped all runs"))
+        if asked:
+            text = _("Stopping after the current batch. To hold off the next run too, pause.")
+            messages.success(self.request, text)
+        else:
+            messages.info(self.request, _("No run was left to stop."))
+
+
+class Pause(Action):
+    def act(self) -> None:
+        for policy in self.policies:
+            controls.pause(policy, by=self.user)
+        self.log(_("Paused %s") % self.subject)
+        messages.success(self.request, _("Paused %s, until someone resumes.") % self.subject)
+
+
+class Resume(Action):
+    def act(self) -> None:
+        for policy in self.policies:
+            controls.resume(policy)
+        self.log(_("Resumed %s") % self.subject)
+        messages.success(self.request, _("Lifted the pause on %s.") % self.subject)
+
+
+def _previewed(job: Job) -> dict[str, Any]:
+    shortfall = None
+    if job.reason and job.pruner and not job.error:
+        shortfall = _("The count stopped early (%s), so more may go.") % job.reason.label
+        with suppress(Busy):
+            shortfall += " " + _("Expired rows in all: %s.") % words.estimate(job.pruner.estimate())
+    elif job.reason and not job.error:
+        shortfall = _("Not counted: %s.") % job.reason.label
+    return {
+        "tree": outline(job),
+        "traits": words.traits(job.policy),
+        "error": job.error_text,
+        "notices": [*filter(None, [shortfall]), *job.notices],
+    }

@@ -1,0 +1,50 @@
+"""The progress page, and the two parts of it that its script asks for."""
+
+from typing import Any
+
+from django.contrib.auth import get_user_model
+from django.db import router
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import render
+from django.utils.translation import gettext as _
+
+from django_retention.admin.base import CONTROL, AdminView
+from django_retention.admin.rows import Row, live_figures
+from django_retention.models import Hold
+from django_retention.status.activity import read_pulse
+from django_retention.status.report import PAGE, build_report, standing_policies
+
+
+class Progress(AdminView):
+    def get(self, request: HttpRequest) -> HttpResponse:
+        return self.page("progress.html", title=_("Retention progress"), **self.facts())
+
+    def facts(self) -> dict[str, Any]:
+        user = self.request.user
+        report = build_report(
+            standing_policies(), PAGE, reached=[router.db_for_read(get_user_model())]
+        )
+        sees_holds = self.site.is_registered(Hold) and any(
+            user.has_perm(f"django_retention.{verb}_hold") for verb in ("view", "change")
+        )
+        names = ("preview", "run", "stop", "pause", "resume", "board", "pulse")
+        return {
+            "report": report,
+            "rows": [Row(table) for table in report.tables],
+            "can_control": user.has_perm(CONTROL),
+            "urls": {name: self.url(name) for name in names},
+            "history_url": self.url("prunerun_changelist"),
+            "holds_url": self.url("hold_changelist") if sees_holds else None,
+        }
+
+
+class Board(Progress):
+    def get(self, request: HttpRequest) -> HttpResponse:
+        return render(request, "django_retention/board.html", self.facts())
+
+
+class Pulse(AdminView):
+    def get(self, request: HttpRequest) -> HttpResponse:
+        pulse = read_pulse()
+        tables = {str(table.pk): live_figures(table) for table in pulse.tables}
+        return JsonResponse({"signature": pulse.signature, "tables": tables})

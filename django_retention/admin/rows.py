@@ -1,0 +1,67 @@
+"""A policy's status, in the words that the page shows."""
+
+from datetime import datetime
+from typing import Any
+
+from django.utils import timezone
+from django.utils.formats import date_format
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from django_retention.admin.chart import chart_of
+from django_retention.config.durations import format_duration
+from django_retention.models import Outcome, TableRun
+from django_retention.status import words
+from django_retention.status.tables import TableStatus
+
+
+class Row:
+    def __init__(self, status: TableStatus) -> None:
+        policy, measured, last = status.policy, status.measured, status.last_run
+        self.status = status
+        self.name = policy.name
+        self.state, self.state_label = status.state.value, str(status.state.label)
+        self.age = _("older than %s,") % format_duration(policy.max_age)
+        self.cutoff = _("before %s") % _local(measured.cutoff)
+        self.traits = words.traits(policy)
+        holds = len(status.holds)
+        self.holds = holds and ngettext("%d legal hold", "%d legal holds", holds) % holds
+        self.live = status.running and live_figures(status.running)
+        self.backlog = (self.live and self.live["backlog"]) or words.estimate(measured.backlog)
+        self.kept = last and last.skipped and _("%s kept last time") % words.number(last.skipped)
+        self.oldest = status.oldest_in_words
+        self.oldest_note = _local(measured.oldest, "Y-m-d") if measured.oldest else ""
+        if not (measured.oldest or measured.empty) and measured.indexed is False:
+            self.oldest_note = _("no index yet")
+        self.last_run = last and _last_run(last)
+        self.chart = chart_of(status.runs[::-1])
+        pause = status.pause
+        self.own_pause = pause is not None and pause.table == policy.model._meta.db_table
+        self.can_run = not (status.halted or status.running or measured.absent)
+
+
+def live_figures(run: TableRun) -> dict[str, Any]:
+    remaining = run.remaining
+    return {
+        "text": words.progress(run),
+        # With no total, or past a low estimate, the bar shows only that work goes on.
+        "fraction": f"{run.parents / (run.parents + remaining):.4f}" if remaining else None,
+        "backlog": words.about(remaining) if remaining else None,
+    }
+
+
+def _last_run(run: TableRun) -> dict[str, Any]:
+    moment = run.finished_at or run.started_at
+    related = run.deleted - run.parents
+    return {
+        "id": run.run_id,
+        "rows": words.row_count(run.parents),
+        "related": related and _("+ %s related") % words.number(related),
+        "outcome": "" if run.state is Outcome.DONE else run.state.label,
+        "ago": words.ago(moment),
+        "moment": _local(moment, "Y-m-d H:i:s"),
+    }
+
+
+def _local(moment: datetime, shape: str = "Y-m-d H:i") -> str:
+    return date_format(timezone.localtime(moment) if timezone.is_aware(moment) else moment, shape)

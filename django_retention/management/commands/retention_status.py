@@ -1,0 +1,69 @@
+import json
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.utils.translation import gettext as _
+
+from django_retention.config import values
+from django_retention.config.durations import parse_duration
+from django_retention.config.faults import Faults
+from django_retention.management.terminal import console_on
+from django_retention.status.printing import print_report, print_suggestions
+from django_retention.status.report import COMMAND, build_report, standing_policies
+from django_retention.status.suggesting import suggest
+
+SUGGESTED_TABLES = 10
+
+
+class Command(BaseCommand):
+    help = "Shows whether each policy keeps up. Writes nothing."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        add = parser.add_argument
+        add("only", nargs="*", metavar="domain[.key]", help="Show only these policies.")
+        add("--json", action="store_true", help="Print a JSON list.")
+        add("--grace", metavar="TIME", help="How long expired rows may wait, such as 6h.")
+        add("--limit", metavar="N", help=f"Suggest this many tables, not {SUGGESTED_TABLES}.")
+        mode = parser.add_mutually_exclusive_group().add_argument
+        mode("--check", action="store_true", help="Exit with 1 if rows are overdue or runs fail.")
+        mode("--suggest", action="store_true", help="List the largest tables with no policy.")
+
+    def handle(self, *_args: Any, **options: Any) -> None:
+        if options["suggest"] and (options["only"] or options["grace"] is not None):
+            raise CommandError(_("--suggest takes neither policies nor --grace."))
+        if options["limit"] is not None and not options["suggest"]:
+            raise CommandError(_("--limit goes with --suggest."))
+        try:
+            faults = Faults()
+            for name, read in (("grace", parse_duration), ("limit", values.whole_number(1))):
+                with faults.at(f"--{name}"):
+                    options[name] = None if options[name] is None else read(options[name])
+            faults.raise_if_any()
+            problems = self._suggest(options) if options["suggest"] else self._report(options)
+        except ImproperlyConfigured as error:
+            raise CommandError(error) from error
+        if problems:
+            raise CommandError("\n".join(problems))
+
+    def _report(self, options: dict[str, Any]) -> list[str]:
+        policies = standing_policies(options["only"] or None)
+        report = build_report(policies, COMMAND, grace=options["grace"])
+        if options["json"]:
+            self._print_json(report.tables)
+            if report.error and not options["check"]:
+                self.stderr.write(report.error)
+        elif options["verbosity"] or not options["check"]:
+            print_report(console_on(self.stdout, no_color=options["no_color"]), report)
+        return report.problems if options["check"] else []
+
+    def _suggest(self, options: dict[str, Any]) -> list[str]:
+        found = suggest(standing_policies(), options["limit"] or SUGGESTED_TABLES)
+        if options["json"]:
+            self._print_json(found.tables)
+        else:
+            print_suggestions(console_on(self.stdout, no_color=options["no_color"]), found)
+        return [f"{alias}: {error}" for alias, error in found.errors.items()]
+
+    def _print_json(self, tables: list[Any]) -> None:
+        self.stdout.write(json.dumps([table.as_json() for table in tables], indent=2))

@@ -1,0 +1,72 @@
+"""What the history says: runs, pauses and holds."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from time import monotonic
+
+from django.db import router
+
+from django_retention.config.policies import Policy
+from django_retention.history.controls import read_pauses
+from django_retention.history.database import migrated, rows
+from django_retention.history.reading import live_runs, recent_runs
+from django_retention.models import Hold, Outcome, Pause, PruneRun, TableRun
+from django_retention.status.measuring import describe
+from django_retention.status.threads import no_answer, on_each
+
+RECENT_RUNS = 12
+LIVE = {Outcome.RUNNING, Outcome.STOPPING}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pulse:
+    """The part that changes from second to second. It reads no policy's table."""
+
+    runs: list[PruneRun] = field(default_factory=list)
+    tables: list[TableRun] = field(default_factory=list)
+    pauses: dict[str, Pause] = field(default_factory=dict)
+    latest: object = None
+
+    @property
+    def signature(self) -> str:
+        """Changes when a run or a table starts or ends, and on a stop or a pause."""
+        runs = [f"{run.pk}{run.state}" for run in self.runs]
+        parts = [self.latest, *runs, *(table.pk for table in self.tables), *self.pauses]
+        return " ".join(sorted(map(str, parts)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Activity:
+    pulse: Pulse = field(default_factory=Pulse)
+    recent: dict[Policy, list[TableRun]] = field(default_factory=dict)  # newest first
+    holds: list[Hold] = field(default_factory=list)
+    error: str | None = None
+
+
+def read_pulse() -> Pulse:
+    runs = {run.pk: run for run in live_runs()}
+    running = rows(TableRun, router.db_for_write(PruneRun)).filter(finished_at=None)
+    tables = list(running.filter(run__in=list(runs)))
+    for table in tables:
+        table.run = runs[table.run_id]
+    latest = rows(PruneRun).order_by("-started_at").values_list("pk", flat=True).first()
+    return Pulse(runs=list(runs.values()), tables=tables, pauses=read_pauses(), latest=latest)
+
+
+def read_activity(policies: Sequence[Policy], seconds: float, reached: Collection[str]) -> Activity:
+    alias = router.db_for_write(PruneRun)
+    answers = [Activity(error=no_answer(alias))]
+
+    def read(alias: str) -> None:
+        try:
+            with migrated(alias, PruneRun):
+                # First, so that whatever changes meanwhile shows as a new signature.
+                pulse = read_pulse()
+                recent = {policy: recent_runs(policy, RECENT_RUNS) for policy in policies}
+            holds = [hold for hold in rows(Hold).order_by("created_at") if hold.in_force]
+            answers.append(Activity(pulse=pulse, recent=recent, holds=holds))
+        except Exception as error:
+            answers.append(Activity(error=describe(error)))
+
+    on_each([alias], read, monotonic() + seconds, reached)
+    return answers[-1]

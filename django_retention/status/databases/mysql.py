@@ -1,0 +1,46 @@
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from django_retention.backends.sql.dialect import Sql
+from django_retention.status.databases.base import Inspector, Size
+
+TIMEOUTS = (1205, 1969, 3024)  # ER_LOCK_WAIT_TIMEOUT, ER_STATEMENT_TIMEOUT, ER_QUERY_TIMEOUT
+SIZES = """
+SELECT table_name, table_rows, data_length + index_length FROM information_schema.tables
+WHERE table_schema = DATABASE() AND table_type != 'VIEW'
+"""
+
+
+class MySQL(Inspector):
+    @contextmanager
+    def time_limit(self, seconds: float) -> Iterator[None]:
+        limit = (
+            {"max_statement_time": seconds}
+            if self.connection.mysql_is_mariadb
+            else {"max_execution_time": int(seconds * 1000)}
+        )
+        with self._session(lock_wait_timeout=1, **limit):
+            yield
+
+    def is_timeout(self, error: BaseException) -> bool:
+        return bool(error.args) and error.args[0] in TIMEOUTS
+
+    def sizes(self) -> list[Size]:
+        # MySQL would answer from a cache that is up to a day old.
+        mariadb = self.connection.mysql_is_mariadb
+        with nullcontext() if mariadb else self._session(information_schema_stats_expiry=0):
+            return [
+                Size(table=name, rows=int(rows or 0), bytes=int(size or 0))
+                for name, rows, size in self.backend.query(Sql(SIZES))
+            ]
+
+    @contextmanager
+    def _session(self, **variables: float) -> Iterator[None]:
+        saved = self.backend.query(Sql("SELECT " + ", ".join(f"@@{name}" for name in variables)))
+        assignments = "SET " + ", ".join(f"SESSION {name} = %s" for name in variables)
+        self.backend.execute(Sql(assignments, list(variables.values())))
+        try:
+            yield
+        finally:
+            if self.connection.connection and self.connection.is_usable():
+                self.backend.execute(Sql(assignments, saved[0]))

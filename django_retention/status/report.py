@@ -1,0 +1,99 @@
+"""The status of every policy: the one source of the page and the command."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.utils.translation import gettext as _
+
+from django_retention.config.faults import Faults
+from django_retention.config.policies import Policy
+from django_retention.config.settings import read_options, read_policies
+from django_retention.history.controls import EVERYTHING, pause_of
+from django_retention.history.database import bare
+from django_retention.models import Hold
+from django_retention.plan.relations import build_graph
+from django_retention.status.activity import Activity, read_activity
+from django_retention.status.measuring import Limits
+from django_retention.status.survey import survey
+from django_retention.status.tables import State, TableStatus, describe_pause
+
+PAGE = Limits(lookup=1, search=0.1, total=2, scans=False)
+COMMAND = Limits(lookup=10, search=30, total=120, scans=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    tables: list[TableStatus]
+    activity: Activity
+    enabled: bool
+
+    @property
+    def by_state(self) -> list[tuple[State, list[TableStatus]]]:
+        groups = {state: [each for each in self.tables if each.state is state] for state in State}
+        return [(state, tables) for state, tables in groups.items() if tables]
+
+    @property
+    def error(self) -> str | None:
+        error = self.activity.error
+        return error and _("Runs, pauses and holds cannot be read. %s") % error
+
+    @property
+    def paused(self) -> bool:
+        return EVERYTHING in self.activity.pulse.pauses
+
+    @property
+    def remarks(self) -> list[str]:
+        remarks = [] if self.enabled else [_("RETENTION_OPTIONS has disabled all runs.")]
+        if self.paused:
+            remarks.append(describe_pause(self.activity.pulse.pauses[EVERYTHING]))
+        return remarks
+
+    @property
+    def problems(self) -> list[str]:
+        named = [f"{each.policy.name}: {text}" for each in self.tables for text in each.problems]
+        return [self.error, *named] if self.error else named
+
+
+def standing_policies(only: Sequence[str] | None = None) -> list[Policy]:
+    faults = Faults()
+    policies = read_policies(faults, only=only)
+    faults.raise_if_any()
+    return policies
+
+
+def build_report(
+    policies: Sequence[Policy],
+    limits: Limits,
+    *,
+    grace: timedelta | None = None,
+    reached: Collection[str] = (),
+) -> Report:
+    faults = Faults()
+    options = read_options(faults)
+    faults.raise_if_any()
+    grace = options.grace if grace is None else grace
+    activity = read_activity(policies, limits.total, reached)
+    measured = survey(
+        policies, grace=grace, limits=limits, has_history=not activity.error, reached=reached
+    )
+    tables = [
+        TableStatus(
+            policy=policy,
+            measured=measured[policy],
+            runs=activity.recent.get(policy, []),
+            pause=pause_of(policy, activity.pulse.pauses),
+            holds=_holds_on(policy, activity.holds),
+            grace=grace,
+            enabled=options.enabled,
+        )
+        for policy in policies
+    ]
+    return Report(tables=tables, activity=activity, enabled=options.enabled)
+
+
+def _holds_on(policy: Policy, holds: Sequence[Hold]) -> list[Hold]:
+    if not holds:
+        return []
+    tables = {bare(table.name) for table in build_graph(policy).tables}
+    return [hold for hold in holds if bare(hold.table) in tables]

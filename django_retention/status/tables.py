@@ -1,0 +1,196 @@
+"""One policy's facts, and the state that follows from them."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any
+
+from django.db.models import TextChoices
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from django_retention.config.durations import format_duration
+from django_retention.config.policies import Policy
+from django_retention.history.database import seconds_of
+from django_retention.models import Hold, Outcome, Pause, TableRun
+from django_retention.results import Reason
+from django_retention.status import words
+from django_retention.status.activity import LIVE
+from django_retention.status.measuring import Measurement
+
+BOUNDS = {Reason.MAX_ROWS, Reason.MAX_BATCHES, Reason.MAX_DURATION}
+
+
+class State(TextChoices):
+    FAILING = "failing", gettext_lazy("failing")
+    BEHIND = "behind", gettext_lazy("behind")
+    RUNNING = "running", gettext_lazy("running")
+    STOPPING = "stopping", gettext_lazy("stopping")
+    PAUSED = "paused", gettext_lazy("paused")
+    UNKNOWN = "unknown", gettext_lazy("not measured")
+    UP_TO_DATE = "up_to_date", gettext_lazy("up to date")
+    ABSENT = "absent", gettext_lazy("no table")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableStatus:
+    policy: Policy
+    measured: Measurement
+    runs: list[TableRun]  # newest first
+    pause: Pause | None
+    holds: list[Hold]  # on any table of its units
+    grace: timedelta
+    enabled: bool
+
+    @cached_property
+    def running(self) -> TableRun | None:
+        return next((run for run in self.runs if run.state in LIVE), None)
+
+    @cached_property
+    def last_run(self) -> TableRun | None:
+        return next((run for run in self.runs if run.state not in LIVE), None)
+
+    @property
+    def failure(self) -> str | None:
+        if self.last_run and self.last_run.state in {Outcome.FAILED, Outcome.INTERRUPTED}:
+            return _("The last run failed. %s") % self.last_run.explanation
+        return None
+
+    @cached_property
+    def overdue(self) -> bool | None:
+        """The data decides. If that took too long, a recent complete run vouches for the table."""
+        if self.measured.overdue is not None or self.measured.error:
+            return self.measured.overdue
+        due = self.measured.cutoff.timestamp() - self.grace.total_seconds()
+        done = [run for run in self.runs if run.state is Outcome.DONE]
+        return False if any(seconds_of(run.cutoff) >= due for run in done) else None
+
+    @property
+    def halted(self) -> bool:
+        return bool(self.pause) or not self.enabled
+
+    @cached_property
+    def state(self) -> State:
+        measured, last = self.measured, self.last_run
+        if self.running:
+            return State(self.running.state.value)
+        if measured.absent:
+            return State.ABSENT
+        if measured.error:
+            return State.FAILING
+        if self.halted and measured.self_pruning is False:
+            return State.PAUSED
+        if self.failure:
+            return State.FAILING
+        has_backlog = measured.backlog and measured.backlog.rows
+        if self.overdue or (last and last.reason in BOUNDS and has_backlog):
+            return State.BEHIND
+        return State.UNKNOWN if self.overdue is None else State.UP_TO_DATE
+
+    @property
+    def oldest_in_words(self) -> str:
+        if (oldest := self.measured.oldest) is None:
+            return _("none") if self.measured.empty else _("unknown")
+        age = words.since(oldest)
+        return words.span(age) if age >= timedelta(0) else _("in the future")
+
+    @cached_property
+    def errors(self) -> list[str]:
+        return [text for text in (self.measured.error, self.failure) if text]
+
+    @property
+    def lateness(self) -> str | None:
+        grace = words.span(self.grace, depth=2)
+        if self.overdue:
+            return _("Rows that should go are overdue by more than %s.") % grace
+        if self.overdue is None and not (self.measured.error or self.measured.absent):
+            return _("Whether rows are overdue could not be found in time.")
+        return None
+
+    @property
+    def problems(self) -> list[str]:
+        """What `--check` fails for."""
+        return [*self.errors, *filter(None, [self.lateness])]
+
+    @cached_property
+    def remarks(self) -> list[str]:
+        remarks = [] if self.running else [self.lateness]
+        if self.state is State.BEHIND and self.last_run and self.last_run.reason in BOUNDS:
+            remarks.append(_("The last run %s.") % self.last_run.explanation)
+        if self.pause and self.pause.table:
+            remarks.append(describe_pause(self.pause))
+        if self.halted and self.measured.self_pruning:
+            remarks.append(_("Runs are stopped, but its TTL index is still deleting."))
+        return [*filter(None, remarks), *self.measured.notices]
+
+    def as_json(self) -> dict[str, Any]:
+        policy, measured = self.policy, self.measured
+        return {
+            "policy": policy.name,
+            "domain": policy.domain,
+            "key": policy.key,
+            "table": policy.model._meta.db_table,
+            "database": policy.alias,
+            "state": self.state.value,
+            "max_age": format_duration(policy.max_age),
+            "strategy": policy.strategy,
+            "archive": policy.archive,
+            "keep_last": policy.stated.get("keep_last"),
+            "delete_files": policy.delete_files,
+            "cutoff": _moment(measured.cutoff),
+            "backlog": measured.backlog.rows if measured.backlog else None,
+            "backlog_exact": bool(measured.backlog and measured.backlog.exact),
+            "oldest": _moment(measured.oldest),
+            "overdue": self.overdue,
+            "enabled": self.enabled,
+            "paused": self.pause is not None,
+            "ttl_deleting": measured.self_pruning,
+            "holds": [_hold(hold) for hold in self.holds],
+            "running": _run(self.running),
+            "last_run": _run(self.last_run),
+            "error": measured.error,
+            "problems": self.problems,
+            "notices": measured.notices,
+        }
+
+
+def describe_pause(pause: Pause) -> str:
+    message = (
+        _("%(table)s was paused by %(user)s, %(when)s.")
+        if pause.table
+        else _("Everything was paused by %(user)s, %(when)s.")
+    )
+    user = pause.paused_by or _("code")
+    return message % {"table": pause.table, "user": user, "when": words.ago(pause.paused_at)}
+
+
+def _moment(moment: datetime | None) -> str | None:
+    return moment.isoformat() if moment else None
+
+
+def _hold(hold: Hold) -> dict[str, Any]:
+    return {
+        "id": str(hold.pk),
+        "model": hold.model,
+        "reason": hold.reason,
+        "until": _moment(hold.until),
+    }
+
+
+def _run(run: TableRun | None) -> dict[str, Any] | None:
+    if run is None:
+        return None
+    return {
+        "run": str(run.run_id),
+        "outcome": run.state.value,
+        "started_at": _moment(run.started_at),
+        "finished_at": _moment(run.finished_at),
+        "deleted": run.parents,
+        "deleted_by_table": run.counts,
+        "skipped": run.skipped,
+        "remaining": run.remaining,
+        "rows_per_second": run.rate,
+        "seconds_left": run.time_left.total_seconds() if run.time_left else None,
+        "reason": run.reason or None,
+        "error": run.error or None,
+    }

@@ -1,0 +1,43 @@
+"""Asks every database at once, so that one that hangs delays none of the others."""
+
+from collections.abc import Callable, Collection
+from contextvars import copy_context
+from threading import Thread
+from time import monotonic
+
+from django.db import connections
+from django.utils import translation
+from django.utils.translation import gettext as _
+
+
+def on_each(
+    aliases: Collection[str], work: Callable[[str], None], end: float, reached: Collection[str]
+) -> None:
+    """Returns at `end`, even if work goes on. This thread serves those it has just `reached`."""
+    language = translation.get_language()
+
+    def work_apart(alias: str) -> None:
+        try:
+            with translation.override(language):
+                work(alias)
+        finally:
+            connections.close_all()
+
+    # Another thread would not see the rows of an open transaction, such as a test's.
+    here = [alias for alias in aliases if alias in reached or connections[alias].in_atomic_block]
+    threads = [
+        # With this thread's context, where a router or a filter may keep the current tenant.
+        Thread(target=copy_context().run, args=(work_apart, alias), daemon=True)
+        for alias in aliases
+        if alias not in here
+    ]
+    for thread in threads:
+        thread.start()
+    for alias in here:
+        work(alias)
+    for thread in threads:
+        thread.join(max(end - monotonic(), 0))
+
+
+def no_answer(alias: str) -> str:
+    return _("The database `%s` did not answer in time.") % alias

@@ -1,0 +1,78 @@
+import ast
+
+import pytest
+from django.contrib.auth.models import User
+from django.contrib.sessions.models import Session
+from django.db import connection
+
+from django_retention import prune
+from tests.core.helpers import ago, fill, left, policy, sql
+from tests.status.helpers import command, statuses
+from tests.testapp.models import Event, Job, Step
+
+pytestmark = pytest.mark.django_db(transaction=True, databases="__all__")
+
+
+def suggested(*arguments):
+    if connection.vendor in {"postgresql", "mysql"}:  # as their background tasks do in time
+        for table in connection.introspection.table_names():
+            word = "TABLE" * (connection.vendor == "mysql")
+            sql(f"ANALYZE {word} {connection.ops.quote_name(table)}")
+    found = statuses("--suggest", *(arguments or ["--limit", "100"]))
+    return {each["table"]: each for each in found}
+
+
+def test_the_largest_come_first(settings):
+    fill(Event, old=20_000)
+    fill(Job, old=3)
+    (largest,) = suggested("--limit", "1").values()
+    assert (largest["model"], largest["anchor"]) == ("testapp.Event", "at")
+    assert 15_000 < largest["estimated_rows"] < 25_000
+    assert largest["estimated_bytes"] > 20_000 * 20
+    assert largest["snippet"] in command("--suggest")
+
+
+def test_a_pasted_snippet_prunes_and_covers_its_children(settings):
+    Step.objects.create(job=fill(Job, old=2, young=1)[0])
+    found = suggested()
+    assert "may go with those of testapp.Job" in found["testapp_step"]["note"]
+    settings.RETENTION = ast.literal_eval("{" + found["testapp_job"]["snippet"] + "}")
+    assert {"testapp_job", "testapp_step"}.isdisjoint(suggested())
+    prune()
+    assert (left(Job), left(Step)) == ([2], [])
+
+
+def test_a_declared_table_needs_only_an_age():
+    Session.objects.create(session_key="a", expire_date=ago(1))
+    found = suggested()["django_session"]
+    assert found["anchor"] == "expire_date"
+    assert [*found["retention"]["sessions"].values()] == [{"max_age": "90d"}]
+
+
+def test_accounts_and_the_history_get_no_snippet(settings):
+    settings.RETENTION = policy(Event)
+    prune()
+    User.objects.create(username="someone")
+    found = suggested()
+    assert found["auth_user"]["snippet"] is None
+    assert not [table for table in found if table.startswith("django_retention")]
+
+
+@pytest.mark.databases(exclude=["mongodb"])
+def test_a_table_without_a_model(raw_table):
+    name = connection.ops.quote_name("odd %s name")
+    raw_table(name, "id integer")
+    sql(f"INSERT INTO {name} VALUES (1)")
+    assert "inspectdb" in suggested()["odd %s name"]["note"]
+
+
+@pytest.mark.databases("postgresql")
+def test_partitions_count_towards_their_table(raw_table):
+    raw_table("parted", "id integer", "PARTITION BY RANGE (id)")
+    for low in (0, 100):
+        bounds = f"FROM ({low}) TO ({low + 100})"
+        sql(f"CREATE TABLE parted_{low} PARTITION OF parted FOR VALUES {bounds}")
+    sql("INSERT INTO parted SELECT generate_series(0, 199)")
+    found = suggested()
+    assert [table for table in found if table.startswith("parted")] == ["parted"]
+    assert 200 <= found["parted"]["estimated_rows"] <= 400
