@@ -23,8 +23,8 @@ from django_retention.plan.expiry import anchor_moment, anchor_value, expiry_of
 from django_retention.plan.plans import Guard, Plan
 from django_retention.status.databases import inspector_for
 
-# Nulls, zero dates, minus infinity and values that are no dates all sort before this.
-EARLIEST = datetime(1000, 1, 2, tzinfo=UTC)
+# Zero dates, infinities and values that are no dates all sort outside these.
+TIMES = datetime(1000, 1, 2, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,7 +143,8 @@ def _nothing_before(moment: datetime, found: Measurement) -> bool:
 
 def _find_oldest(plan: Plan, found: Measurement) -> None:
     policy, anchor = plan.policy, plan.policy.anchor.name
-    dated = Q((f"{anchor}__gte", anchor_value(policy, EARLIEST)))
+    first, last = (anchor_value(policy, moment) for moment in TIMES)
+    dated = Q((f"{anchor}__gte", first), (f"{anchor}__lte", last))
     rows: QuerySet[Model] = QuerySet(policy.model, using=plan.alias)
     rows = rows.filter(dated & plan.expiry.filter)
     values = list(rows.order_by(anchor).values_list(anchor, flat=True)[:1])

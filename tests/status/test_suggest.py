@@ -73,6 +73,7 @@ def test_partitions_count_towards_their_table(raw_table):
         bounds = f"FROM ({low}) TO ({low + 100})"
         sql(f"CREATE TABLE parted_{low} PARTITION OF parted FOR VALUES {bounds}")
     sql("INSERT INTO parted SELECT generate_series(0, 199)")
+    sql("ANALYZE parted")
     found = suggested()
     assert [table for table in found if table.startswith("parted")] == ["parted"]
-    assert 200 <= found["parted"]["estimated_rows"] <= 400
+    assert found["parted"]["estimated_rows"] == 200

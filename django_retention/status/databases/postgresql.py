@@ -18,7 +18,7 @@ WITH RECURSIVE family(top, oid) AS (
     UNION SELECT top, inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
 )
 SELECT t.relname::text,
-    sum(greatest(c.reltuples::bigint, pg_stat_get_live_tuples(c.oid)))
+    sum(CASE WHEN c.reltuples > 0 THEN c.reltuples::bigint ELSE pg_stat_get_live_tuples(c.oid) END)
         FILTER (WHERE c.relkind = 'r'),
     sum(pg_total_relation_size(c.oid))
 FROM family JOIN pg_class t ON t.oid = top JOIN pg_class c ON c.oid = family.oid
