@@ -1,12 +1,32 @@
-"""What can be known to be wrong without a query, for start-up and the system checks."""
+"""The system checks, and what start-up can know to be wrong without a query."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from django.apps import apps
 from django.core.checks import CheckMessage, Error
+from django.db import connections, router
+from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Faults
+from django_retention.backends import backend_for, is_mongodb
+from django_retention.config.faults import Code, Faults, Refusal
+from django_retention.config.policies import Policy
 from django_retention.config.settings import read_options, read_policies
 from django_retention.plan.relations import build_graph
+
+HISTORY_SETTINGS = """
+DATABASES["retention"] = {"ENGINE": "django.db.backends.sqlite3", "NAME": "retention.sqlite3"}
+DATABASE_ROUTERS = ["myproject.routers.RetentionRouter"]
+
+class RetentionRouter:
+    def db_for_write(self, model, **hints):
+        return "retention" if model._meta.app_label == "django_retention" else None
+
+    db_for_read = db_for_write
+
+    def allow_migrate(self, db, app_label, **hints):
+        return (db == "retention") == (app_label == "django_retention")
+"""
 
 
 def find_faults() -> Faults:
@@ -19,15 +39,45 @@ def find_faults() -> Faults:
 
 
 def check_settings(**_kwargs: Any) -> list[CheckMessage]:
-    from django_retention.backends import backend_for
-
     faults = find_faults()
     for policy in read_policies(Faults()):
         with faults.at(policy.path):
-            backend_for(policy.alias)
+            _check_engine(policy)
+    check_history_engine(faults)
     return [
         Error(
             fault.refusal.message, hint=fault.refusal.hint, obj=fault.path, id=fault.refusal.code.id
         )
         for fault in faults
     ]
+
+
+def check_databases(databases: Sequence[str] | None = None, **_kwargs: Any) -> list[CheckMessage]:
+    messages: list[CheckMessage] = []
+    for alias in filter(is_mongodb, databases or ()):
+        from django_retention.backends.mongodb.checks import check_ttl_indexes  # imports pymongo
+
+        messages += check_ttl_indexes(alias, read_policies(Faults()))
+    return messages
+
+
+def check_history_engine(faults: Faults) -> None:
+    models = apps.get_app_config("django_retention").get_models()
+    for alias in {router.db_for_write(model) for model in models}:
+        if connections[alias].vendor == "djongo":
+            message = _("Run history and legal holds cannot be kept on `%s`, which uses djongo.")
+            hint = _("Route them to another database, and run migrate for it. For example:")
+            refusal = Refusal(Code.DJONGO_HISTORY, message % alias, hint + HISTORY_SETTINGS)
+            faults.add("DATABASE_ROUTERS", refusal)
+
+
+def _check_engine(policy: Policy) -> None:
+    backend = backend_for(policy.alias)
+    if is_mongodb(policy.alias):
+        from django_retention.backends.mongodb.checks import check_policy  # imports pymongo
+
+        check_policy(policy)
+    elif policy.strategy == "ttl":
+        message = _("The `%(strategy)s` strategy does not work on %(vendor)s.")
+        names = {"strategy": policy.strategy, "vendor": backend.connection.display_name}
+        raise Refusal(Code.STRATEGY, message % names, _('Use "strategy": "rows".'))

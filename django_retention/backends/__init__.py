@@ -28,3 +28,11 @@ def backend_for(alias: str) -> Backend:
         )
     backend: Backend = import_string(BACKENDS[connection.vendor])(connection)
     return backend
+
+
+def is_mongodb(alias: str) -> bool:
+    return BACKENDS.get(connections[alias].vendor) == BACKENDS["mongodb"]
+
+
+def mongodb_aliases() -> list[str]:
+    return [alias for alias in connections if is_mongodb(alias)]

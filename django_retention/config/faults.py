@@ -25,6 +25,9 @@ class Code(StrEnum):
     STRATEGY = "E012"
     TABLE = "E013"
     TRANSACTION = "E014"
+    DJONGO_HISTORY = "E020"
+    STALE_TTL = "W020"
+    RIVAL_TTL = "W021"
 
     @property
     def id(self) -> str:

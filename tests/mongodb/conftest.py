@@ -4,8 +4,12 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from django.db import connection, connections
 
 from tests.core.conftest import *  # noqa: F403
+from tests.core.conftest import _clean_slate  # noqa: F401
+from tests.mongodb import helpers  # noqa: F401  It listens only to clients that are made later.
+from tests.testapp.models import Event
 
 SHARED = Path(__file__).with_name("shared.toml")
 CORE = SHARED.parent.parent / "core"
@@ -32,3 +36,23 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.databases(exclude=["mongodb"]))
         elif names & left_out.get("transactions", {}).keys():
             item.add_marker(pytest.mark.databases(exclude=["mongodb-standalone"]))
+
+
+@pytest.fixture
+def client(server):
+    """The database as the application sees it, outside the pruner's transactions."""
+    with server.connect() as client:
+        yield client[connection.settings_dict["NAME"]]
+
+
+@pytest.fixture
+def bare(transactional_db):
+    """`Event`, on both aliases, without the indexes that other tests leave."""
+
+    def drop():
+        for alias in ("default", "other"):
+            connections[alias].database[Event._meta.db_table].drop_indexes()
+
+    drop()
+    yield
+    drop()

@@ -1,15 +1,17 @@
 """MongoDB, on pymongo, through either django-mongodb-backend or djongo."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from django.utils.translation import gettext as _
 
 from django_retention.backends.base import Backend, Pruner
 from django_retention.backends.mongodb.pruner import MongoPruner
+from django_retention.backends.mongodb.replicas import replica_lag
 from django_retention.backends.mongodb.server import Server
 from django_retention.backends.mongodb.standalone import StandalonePruner
 from django_retention.backends.mongodb.store import MongoStore
+from django_retention.backends.mongodb.ttl import TtlPruner
 from django_retention.backends.rehearsal import Rehearsal
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.graph import ForeignKey, Table
@@ -31,14 +33,19 @@ class MongoDB(Backend):
         moment: datetime = Server(self.connection).hello["localTime"]
         return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
+    def replica_lag(self) -> timedelta:
+        return replica_lag(Server(self.connection))
+
     def foreign_keys(self, table: Table) -> Sequence[ForeignKey]:
         return ()
 
     def pruner(self, plan: Plan, rehearsal: Rehearsal | None) -> Pruner:
-        if plan.policy.strategy != "rows":
+        if plan.policy.strategy not in {"rows", "ttl"}:
             message = _("The `%(strategy)s` strategy does not work on %(vendor)s.")
             names = {"strategy": plan.policy.strategy, "vendor": "MongoDB"}
             raise Refusal(Code.STRATEGY, message % names, _('Use "strategy": "rows".'))
         store = MongoStore(Server(self.connection), plan)
+        if plan.policy.strategy == "ttl" and not plan.policy.one_off:
+            return TtlPruner(plan, store, rehearsal)
         kind = MongoPruner if store.server.has_transactions else StandalonePruner
         return kind(plan, store, rehearsal)

@@ -34,9 +34,9 @@ def all_of(*conditions: Document) -> Document:
     return {"$and": parts} if len(parts) > 1 else next(iter(parts), {})
 
 
-def operators(condition: Any) -> Iterator[str]:
+def operators(condition: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(condition, Mapping):
-        yield from (name for name in condition if name.startswith("$"))
+        yield from (item for item in condition.items() if item[0].startswith("$"))
         yield from operators(list(condition.values()))
     elif isinstance(condition, list | tuple):
         for each in condition:
@@ -104,7 +104,8 @@ class _Translator:
         if name in COMPARISONS:
             return {COMPARISONS[name]: prepared(value)}
         if name == "in":
-            return {"$in": [prepared(each) for each in value if each is not None]}
+            # Sorted, so that a set names the same TTL index in every process.
+            return {"$in": sorted((prepared(each) for each in value if each is not None), key=repr)}
         if name == "range":
             return (
                 {"$in": []}
@@ -139,7 +140,7 @@ class _Translator:
             raise refusal from error
         # In an expression, null and other types compare as lower or higher instead of not at all.
         outermost = {name for name in found if name.startswith("$")}
-        if outermost - {"$and", "$or", "$nor"} or "$expr" in operators(found):
+        if outermost - {"$and", "$or", "$nor"} or "$expr" in dict(operators(found)):
             raise refusal
         return found
 

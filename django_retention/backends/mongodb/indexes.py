@@ -1,6 +1,7 @@
 """Finds and builds indexes."""
 
 import json
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from datetime import timedelta
@@ -20,14 +21,15 @@ POLL_SECONDS = 0.05
 BAD_VALUE = 2
 
 
-def anchor_index(server: Server, name: str, anchor: str) -> str | None:
-    """The name of an index that holds every anchor, in order."""
+def usable_index(server: Server, name: str, columns: Sequence[str]) -> str | None:
+    """The name of an index that holds every document that has these columns, in their order."""
     for index in server.indexes(name):
-        column, direction = next(iter(index["key"].items()))
-        if column == anchor and direction in {1, -1} and "partialFilterExpression" not in index:
+        leading = dict(list(index["key"].items())[: len(columns)])
+        in_order = list(leading) == list(columns) and set(leading.values()) in ({1}, {-1})
+        if in_order and "partialFilterExpression" not in index:
             try:
                 with translating_errors():
-                    server.database[name].find_one({anchor: {"$in": []}}, hint=index["name"])
+                    server.database[name].find_one({columns[0]: {"$in": []}}, hint=index["name"])
             except errors.OperationFailure as error:
                 if error.code != BAD_VALUE:  # which says hidden, or still being built
                     raise
@@ -36,12 +38,14 @@ def anchor_index(server: Server, name: str, anchor: str) -> str | None:
     return None
 
 
-def build_anchor_index(server: Server, name: str, anchor: str, cancel: Event) -> list[str]:
-    """Returns a notice if it fails."""
+def ensure_index(server: Server, name: str, columns: Sequence[str], cancel: Event) -> list[str]:
+    """Returns a notice if it is still missing."""
+    if usable_index(server, name, columns):
+        return []
     # MongoDB allows one index for each set of keys. On the anchor alone, ours would make the
     # application's own `createIndex` fail. `_id` also orders a long run of equal anchors.
-    keys = [(anchor, 1), ("_id", 1)]
-    index = f"retention_{names_digest(name, anchor, length=10)}"
+    keys = list(dict.fromkeys([*columns, "_id"], 1).items())
+    index = f"retention_{names_digest(name, *columns, length=10)}"
     try:
         if build(server.database[name], keys, cancel, name=index):
             return []

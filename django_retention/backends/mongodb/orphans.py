@@ -15,7 +15,7 @@ from django_retention.backends.rows.store import Key, Match, Row
 from django_retention.backends.rows.units import Units
 from django_retention.plan.expiry import current_time
 from django_retention.plan.graph import Action, Edge, Table
-from django_retention.plan.plans import Guard
+from django_retention.plan.plans import Guard, KeepLast
 
 JOURNAL = Table("django_retention_unfinished")
 MOST_NOTED = 1000
@@ -58,6 +58,8 @@ class Removal:
     notes: deque[Note] = field(default_factory=deque)
 
     def __post_init__(self) -> None:
+        # Rank is no property of one document, so no delete can recheck it.
+        self.guards = [guard for guard in self.guards if not isinstance(guard, KeepLast)]
         self._graph = self.store.plan.graph
         self._columns = Units(self._graph, self.store).columns
         self._journal = self.store.server.database[JOURNAL.name]

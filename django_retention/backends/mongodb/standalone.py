@@ -29,7 +29,7 @@ class StandalonePruner(MongoPruner):
 
     def verify(self) -> None:
         super().verify()
-        if self.keepers:
+        if self.plan.policy.archive or self.plan.policy.delete_files:
             raise Refusal(
                 Code.DATABASE,
                 _("`archive` and `delete_files` need transactions, and `%s` is standalone.")

@@ -17,12 +17,13 @@ from django_retention.backends.mongodb.conditions import (
     well_formed,
 )
 from django_retention.backends.mongodb.documents import Documents
+from django_retention.backends.mongodb.ranking import Newest
 from django_retention.backends.mongodb.server import Document, Server, translating_errors
 from django_retention.backends.mongodb.values import stored
 from django_retention.backends.rows.store import Key, Row, Span
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.expiry import misfit_refusal
-from django_retention.plan.plans import Guard, Plan
+from django_retention.plan.plans import Guard, KeepLast, Plan
 
 COUNTED_EXACTLY = 10_000
 SAMPLED = 500  # under 5% of a collection, or `$sample` would read it all
@@ -43,6 +44,21 @@ class MongoStore(Documents):
         self.indexed = False
         self._in_index: Document = {}
         self._guards: dict[Guard, Document] = {}
+        kind = "string" if isinstance(self._bound, str) else "date"
+        self._type = "number" if plan.policy.epoch else kind
+        self._newest: dict[Guard, Newest] = {
+            guard: Newest(self, guard, self._ranked(guard))
+            for guard in plan.guards
+            if isinstance(guard, KeepLast)
+        }
+
+    def _ranked(self, guard: KeepLast) -> Document:
+        """An anchor of another type might sort as the newest, and take a real one's place."""
+        return (
+            {self.anchor: {"$type": self._type}}
+            if guard.ranking.order[0] is self.plan.policy.anchor
+            else {}
+        )
 
     def verify(self) -> list[str]:
         if not self.server.collections(self.root.name):
@@ -62,21 +78,19 @@ class MongoStore(Documents):
             if found := self._first(self._translate(misfit & self.plan.expiry.filter)):
                 raise misfit_refusal(self.plan.policy, stored(found[0]))
         notices = indexes.rival_ttl_notices(self.server, self.plan.policy)
-        kind = "string" if isinstance(self._bound, str) else "date"
-        others = sorted(TYPES - {"number" if self.plan.policy.epoch else kind})
-        if self.indexed and self._first({self.anchor: {"$type": others}}):
+        if self.indexed and self._first({self.anchor: {"$type": sorted(TYPES - {self._type})}}):
             notices.append(_("Some values of the anchor are of another type. Their rows stay."))
         return notices
 
     def ensure_indexes(self, cancel: Event) -> list[str]:
-        if self.indexed:
-            return []
-        notices = indexes.build_anchor_index(self.server, self.root.name, self.anchor, cancel)
+        notices = indexes.ensure_index(self.server, self.root.name, [self.anchor], cancel)
+        for guard, newest in self._newest.items():
+            notices += indexes.ensure_index(self.server, guard.table.name, newest.columns, cancel)
         self._find_index()
         return notices
 
     def _find_index(self) -> None:
-        name = indexes.anchor_index(self.server, self.root.name, self.anchor)
+        name = indexes.usable_index(self.server, self.root.name, [self.anchor])
         self.indexed, self._in_index = name is not None, {"hint": name} if name else {}
 
     def estimate(self) -> Estimate:
@@ -119,6 +133,10 @@ class MongoStore(Documents):
         return self.matching(self.root, keys, self.condition)
 
     def guarded(self, guard: Guard, keys: Sequence[Key]) -> list[Key]:
+        if newest := self._newest.get(guard):
+            if self.rehearsing:
+                return [key for key in keys if key in newest.snapshot]
+            return newest.among(keys)
         return self.matching(guard.table, keys, self.guard_condition(guard))
 
     def guard_condition(self, guard: Guard) -> Document:

@@ -1,0 +1,163 @@
+"""The `ttl` strategy: we keep an index in step with the policy, and MongoDB deletes."""
+
+import math
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from threading import Event
+from typing import Any, Self
+
+from django.db.backends.utils import names_digest
+from django.utils.translation import gettext as _
+from pymongo import errors
+
+from django_retention.backends.base import Outlook
+from django_retention.backends.mongodb import indexes
+from django_retention.backends.mongodb.conditions import all_of, anchor_column, operators, translate
+from django_retention.backends.mongodb.pruner import MongoPruner
+from django_retention.backends.mongodb.server import Document, translating_errors
+from django_retention.backends.mongodb.store import MongoStore
+from django_retention.backends.rehearsal import Rehearsal
+from django_retention.config.durations import format_duration
+from django_retention.config.faults import Code, Refusal, listing
+from django_retention.config.policies import Policy
+from django_retention.plan.expiry import anchor_value, current_time, expiry_of
+from django_retention.plan.plans import Plan
+from django_retention.plan.relations import build_graph
+
+LONGEST_SECONDS = 2**31 - 1
+UNAUTHORIZED = 13
+PARTIAL_OPERATORS = {"$and", "$or", "$eq", "$in", "$gt", "$gte", "$lt", "$lte", "$exists", "$type"}
+# Any other option asks for something to happen with each delete.
+OPTIONS = {
+    *("max_age", "anchor", "epoch", "filter", "cascade", "database", "strategy"),
+    *("batch_size", "signals", "create_index"),
+}
+
+
+@dataclass(frozen=True)
+class TtlIndex:
+    anchor: str
+    partial: Document
+    seconds: int
+
+    @property
+    def name(self) -> str:
+        """The same for every age, which can be changed in place."""
+        return indexes.TTL_PREFIX + names_digest(self.anchor, repr(self.partial), length=12)
+
+    @classmethod
+    def of_policy(cls, policy: Policy) -> Self:
+        """Runs no query."""
+        _check_options(policy)
+        expiry, graph = expiry_of(policy, current_time()), build_graph(policy)
+        return cls.of(
+            Plan(policy=policy, alias=policy.alias, expiry=expiry, graph=graph, guards=())
+        )
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        """Refuses whatever MongoDB would not honour."""
+        policy, connection = plan.policy, plan.connection
+        _check_options(policy)
+        _check_anchor(policy, connection)
+        if plan.graph.edges:
+            related = listing(dict.fromkeys(edge.label for edge in plan.graph.edges))
+            raise refusal(_("it would not follow %s") % related)
+        if plan.receivers:
+            raise refusal(
+                _('it would skip the delete receivers, which only "signals": False allows')
+            )
+        condition = translate(connection, policy.model, plan.expiry.filter)
+        for name, value in operators(condition):
+            if name not in PARTIAL_OPERATORS or (name == "$exists" and not value):
+                raise refusal(_("the filter needs %s, which a partial index cannot express") % name)
+        anchor = anchor_column(policy, connection)
+        # Always partial, so that it can stand beside an ordinary index on the same field.
+        partial = all_of({anchor: {"$type": "date"}}, condition)
+        return cls(anchor, partial, math.ceil(policy.max_age.total_seconds()))
+
+
+def refusal(cause: str) -> Refusal:
+    message = _("A TTL index cannot do this policy's work: %s.") % cause
+    return Refusal(Code.STRATEGY, message, _('Use "strategy": "rows".'))
+
+
+def _check_options(policy: Policy) -> None:
+    if others := [name for name, value in policy.stated.items() if value and name not in OPTIONS]:
+        raise refusal(_("it would ignore %s") % listing(others))
+    if not policy.create_index:
+        raise refusal(_("`create_index` is False"))
+    if policy.declaration.protect is not None:
+        raise refusal(_("it would delete rows that are still in use"))
+    if any(
+        callable(each) or isinstance(each, str)
+        for each in (policy.filter, policy.declaration.filter)
+    ):
+        raise refusal(_("it cannot call the filter's function each time it deletes"))
+    if policy.max_age > timedelta(seconds=LONGEST_SECONDS):
+        raise refusal(_("its age is 68 years at most"))
+
+
+def _check_anchor(policy: Policy, connection: Any) -> None:
+    year = current_time().year
+    for month in (1, 7):  # a zone may agree with UTC in winter alone
+        moment = datetime(year, month, 1, 12, tzinfo=UTC)
+        value = policy.anchor.get_db_prep_value(anchor_value(policy, moment), connection)
+        if not isinstance(value, datetime) or moment != value.replace(tzinfo=value.tzinfo or UTC):
+            raise refusal(_("`%s` is not stored as a date and time in UTC") % policy.anchor.name)
+
+
+class TtlPruner(MongoPruner):
+    """Deletes nothing itself. A dry run counts what MongoDB would find expired now."""
+
+    def __init__(self, plan: Plan, store: MongoStore, rehearsal: Rehearsal | None) -> None:
+        super().__init__(plan, store, rehearsal)
+        self.index = TtlIndex.of(plan)
+        self._collection = store.server.database[plan.graph.root.name]
+
+    @property
+    def path(self) -> str:
+        return _("A TTL index: MongoDB deletes these documents itself, whatever a call's bounds.")
+
+    def look(self, limit: int) -> Outlook:
+        return super().look(limit) if self._rehearsal else Outlook.FINISHED
+
+    def ensure_indexes(self, cancel: Event) -> bool:
+        """A failure is an error, since without the index nothing is deleted."""
+        found = {each["name"]: each for each in self.store.server.indexes(self._collection.name)}
+        seconds = found.get(self.index.name, {}).get("expireAfterSeconds")
+        if seconds == self.index.seconds:
+            message = _("The TTL index `%(index)s` is in place.")
+        elif seconds is not None and self._change_age():
+            message = _("The age of the TTL index `%(index)s` was changed.")
+        elif self._build(cancel):
+            message = _("The TTL index `%(index)s` was created.")
+        else:
+            return False
+        names = {"index": self.index.name, "age": format_duration(self.plan.policy.max_age)}
+        sequel = _("MongoDB deletes documents older than %(age)s by itself; they are not counted.")
+        self.notices.append(f"{message % names} {sequel % names}")
+        return True
+
+    def _change_age(self) -> bool:
+        change = {"name": self.index.name, "expireAfterSeconds": self.index.seconds}
+        with translating_errors():
+            try:
+                self._collection.database.command("collMod", self._collection.name, index=change)
+            except errors.OperationFailure as error:
+                if error.code != UNAUTHORIZED:
+                    raise
+                # The role readWrite may not change an index, but it may build another.
+                self._collection.drop_index(self.index.name)
+                return False
+        return True
+
+    def _build(self, cancel: Event) -> bool:
+        return indexes.build(
+            self._collection,
+            [(self.index.anchor, 1)],
+            cancel,
+            name=self.index.name,
+            expireAfterSeconds=self.index.seconds,
+            partialFilterExpression=self.index.partial,
+        )

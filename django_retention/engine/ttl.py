@@ -1,0 +1,99 @@
+"""A TTL index deletes by itself, so it is removed when its policy is gone or its table stopped."""
+
+import logging
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from django.core.exceptions import ImproperlyConfigured
+from django.utils.translation import gettext as _
+
+from django_retention.backends import is_mongodb, mongodb_aliases
+from django_retention.config.faults import Code, Faults, Refusal, listing
+from django_retention.config.policies import Policy
+from django_retention.config.settings import read_policies
+from django_retention.engine.job import Job
+from django_retention.engine.run import Run, Watcher
+from django_retention.results import Reason
+
+if TYPE_CHECKING:
+    from django_retention.backends.mongodb.ttl_audit import OurIndex
+
+# Promises about when and how fast rows go, which MongoDB would not keep.
+PACING = ("window", "max_rows_per_second", "max_replica_lag")
+
+logger = logging.getLogger("django_retention")
+
+
+def suspend_ttl(policy: Policy | None = None) -> None:
+    """Remove our TTL indexes from a policy's table, or from all. Its next run builds them again."""
+    for alias in mongodb_aliases():
+        if policy is None or policy.alias == alias:
+            for index in _our_indexes(alias, policy.model._meta.db_table if policy else None):
+                index.drop()
+
+
+def _our_indexes(alias: str, collection: str | None) -> list["OurIndex"]:
+    from django_retention.backends.mongodb.ttl_audit import our_indexes  # imports pymongo
+
+    return list(our_indexes(alias, collection))
+
+
+class TtlWarden(Watcher):
+    def __init__(self, *, standing: bool) -> None:
+        self._standing = standing
+
+    def run_started(self, run: Run) -> None:
+        self._run = run
+        if not self._standing:
+            return
+        self._refuse_pacing()
+        for alias in mongodb_aliases():
+            try:
+                self._sweep(alias, read_policies(Faults()) if run.options.enabled else ())
+            except Exception as error:  # the call's tables may all be on other databases
+                message = _("A TTL index on `%(alias)s` may be deleting with no policy: %(error)s")
+                self._warn(message % {"alias": alias, "error": error})
+
+    def table_finished(self, job: Job) -> None:
+        refused = not job.started and isinstance(job.error, ImproperlyConfigured)  # by a hold
+        stopped = job.reason in {Reason.PAUSED, Reason.DISABLED} or refused
+        if not (stopped and job.policy.strategy == "ttl" and is_mongodb(job.alias)):
+            return
+        # A failure here fails the table, which then does not show as stopped.
+        for index in _our_indexes(job.alias, job.graph.root.name):
+            if self._standing and not self._run.options.dry_run:
+                index.drop()
+                self._warn(_("The TTL index %s was removed while its table is stopped.") % index)
+            else:
+                self._warn(_("The TTL index %s goes on deleting.") % index)
+
+    def _refuse_pacing(self) -> None:
+        faults = Faults()
+        if asked := [name for name in PACING if getattr(self._run.options, name) is not None]:
+            message = _("A TTL index deletes at its own pace, and would ignore %s.") % listing(
+                asked
+            )
+            hint = _('Use "strategy": "rows", or pace only the calls that leave this table out.')
+            for job in self._run.jobs:
+                if job.policy.strategy == "ttl" and not job.reason:
+                    faults.add(job.policy.path, Refusal(Code.STRATEGY, message, hint))
+        faults.raise_if_any()
+
+    def _sweep(self, alias: str, policies: Sequence[Policy]) -> None:
+        from django_retention.backends.mongodb.ttl_audit import unwanted
+
+        in_this_call = {job.policy.name for job in self._run.jobs}
+        for index, policy in unwanted(alias, policies):
+            if policy and policy.name in in_this_call:
+                continue  # its age is about to be changed in place
+            if self._run.options.dry_run:
+                self._warn(_("The TTL index %s would be removed. It is still deleting.") % index)
+            else:
+                index.drop()
+                self._warn(
+                    _("The TTL index %s was removed: no policy in force asks for it.") % index
+                )
+
+    def _warn(self, notice: str) -> None:
+        self._run.notices.append(notice)
+        logger.warning("%s", notice)
