@@ -9,6 +9,7 @@ from asgiref.sync import sync_to_async
 from django.db import connections
 from django.utils.translation import gettext as _
 
+from django_retention.checks import check_history_engine
 from django_retention.config.faults import Code, Faults, Refusal
 from django_retention.config.options import Options
 from django_retention.config.settings import read_options, read_policies
@@ -17,6 +18,7 @@ from django_retention.engine.announcer import Announcer
 from django_retention.engine.cancel import Cancel
 from django_retention.engine.run import Run, Watcher
 from django_retention.engine.runner import index_tables, prune_tables
+from django_retention.engine.ttl import TtlWarden
 from django_retention.history.origin import Origin
 from django_retention.results import PruneResult
 
@@ -81,11 +83,13 @@ def execute(
     faults = Faults()
     policies = read_policies(faults, retention, only)
     options = read_options(faults, bounds)
+    check_history_engine(faults)
     if cancel is not None and not hasattr(cancel, "is_set"):
         faults.add("cancel", Refusal(Code.VALUE, _("Not an event."), _("Pass a threading.Event.")))
     if not (options.dry_run or indexes_only):
         watchers = [Announcer(), *watchers]
     watchers = [*_history(options, origin or Origin(), indexes_only=indexes_only), *watchers]
+    watchers = [TtlWarden(standing=retention is None), *watchers]
     run = Run(options=options, cancel=Cancel(cancel), watchers=watchers)
     (index_tables if indexes_only else prune_tables)(run, policies, faults)
     return run

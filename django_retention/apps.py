@@ -5,7 +5,7 @@ from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
 
 from django_retention import migrating
-from django_retention.checks import check_settings, find_faults
+from django_retention.checks import check_databases, check_settings, find_faults
 from django_retention.presets import register_installed
 
 
@@ -18,6 +18,7 @@ class RetentionConfig(AppConfig):
         register_installed()
         autodiscover_modules("retention")
         checks.register(check_settings, "retention")
+        checks.register(check_databases, checks.Tags.database)
         pre_migrate.connect(migrating.before_migrations)
         post_migrate.connect(migrating.after_migrations)
         # Web servers and workers run no system checks.

@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from django_retention.config.policies import Policy
+from django_retention.engine.ttl import suspend_ttl
 from django_retention.history.changes import changes
 from django_retention.history.database import rows, server_seconds, table_key
 from django_retention.models import Outcome, Pause, PruneRun
@@ -38,6 +39,7 @@ def pause(policy: Policy | None = None, *, by: str = "") -> None:
     place = {"database": policy.alias, "table": policy.model._meta.db_table} if policy else {}
     _pauses().get_or_create(pk=_key(policy), defaults={**place, "paused_by": by[:255]})
     changes.note()
+    suspend_ttl(policy)
 
 
 def resume(policy: Policy | None = None) -> None:
