@@ -1,6 +1,7 @@
 """Names match whatever their case, spaces and underscores."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -10,13 +11,15 @@ from django_retention.config.faults import Code, Faults, Refusal, item_path, lis
 LONGEST_LISTING = 20
 
 
+@lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     return "".join(name.split()).replace("_", "").replace("-", "").casefold()
 
 
 def find(name: str, choices: Iterable[str]) -> str | None:
     """The choice that `name` spells. Of two that differ only in spelling, it must be exact."""
-    matches = {choice for choice in choices if fold(choice) == fold(name)}
+    folded = fold(name)
+    matches = {choice for choice in choices if fold(choice) == folded}
     if len(matches) == 1:
         return matches.pop()
     return name if name in matches else None
