@@ -3,12 +3,16 @@
 import json
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 from django.apps import AppConfig
 from django.db import router
 from django.db.models import Exists, OuterRef, Q
+from django.db.models.expressions import RawSQL
 
 from django_retention.presets.declaring import register_if_present
+
+IDS_PER_QUERY = 900
 
 
 def declare(app: AppConfig) -> None:
@@ -30,12 +34,18 @@ def awaited_by_a_chord(app: AppConfig) -> Q:
     The parts are listed in JSON text. Reading it once spares a text search for every result,
     and a chord that starts later can only have results newer than the cutoff.
     """
-    counter = app.get_model("ChordCounter")
+    counter, result = app.get_model("ChordCounter"), app.get_model("TaskResult")
     open_chords = counter._base_manager.using(router.db_for_write(counter))
-    task_ids: set[str] = set()
-    for parts in open_chords.values_list("sub_tasks", flat=True).iterator():
-        task_ids.update(_ids_in(json.loads(parts)))
-    return Q(task_id__in=sorted(task_ids))
+    results = result._base_manager.using(router.db_for_write(result)).order_by()
+    listings = open_chords.values_list("sub_tasks", flat=True).iterator()
+    task_ids = (task_id for listing in listings for task_id in _ids_in(json.loads(listing)))
+    awaited: set[int] = set()
+    while some := list(islice(task_ids, IDS_PER_QUERY)):
+        awaited.update(results.filter(task_id__in=some).values_list("pk", flat=True))
+    if not awaited:
+        return Q(pk__in=[])
+    # Written out once: as parameters, each number would be prepared again for every batch.
+    return Q(pk__in=RawSQL(",".join(f"{pk:d}" for pk in sorted(awaited)), ()))
 
 
 def header_of_a_chord(app: AppConfig) -> Q:

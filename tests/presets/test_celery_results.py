@@ -90,3 +90,15 @@ def test_an_open_chord_keeps_its_parts_and_still_calls_back(prune_at, celery):
 
     assert column(TaskResult, "task_id") == {"late", callback.id}
     assert column(GroupResult) == set()
+
+
+def test_a_large_chord_keeps_every_part(prune_at, celery):
+    task_ids = [f"task {number}" for number in range(4000)]
+    TaskResult.objects.bulk_create(TaskResult(task_id=each, status="SUCCESS") for each in task_ids)
+    parts = [celery.AsyncResult(each) for each in task_ids[::2]]
+    celery.backend.apply_chord(("header", parts), celery.signature("collect"))
+    age_everything(31)
+
+    prune_at("30d", "django_celery_results", "task_result")
+
+    assert column(TaskResult, "task_id") == set(task_ids[::2])
