@@ -5,8 +5,10 @@ from functools import partial
 
 from django.apps import AppConfig, apps
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from django_retention.presets.declaring import register_if_present
 
@@ -49,11 +51,19 @@ def referred_to_by(label: str, field: str) -> Q:
 
 def spent_refresh_tokens() -> Q:
     """Tokens that can neither be exchanged nor give away a replay."""
-    from oauth2_provider.models import refresh_token_expire_timedelta  # type: ignore[import-untyped]
+    from oauth2_provider import models as toolkit  # type: ignore[import-untyped]
     from oauth2_provider.settings import oauth2_settings  # type: ignore[import-untyped]
 
+    # Releases without this function still accept lapsed tokens and those with no access token.
+    if not hasattr(toolkit, "refresh_token_expire_timedelta"):
+        raise ImproperlyConfigured(
+            _(
+                "This release of django-oauth-toolkit still accepts refresh tokens that the preset "
+                "would delete. Upgrade to 3.4.2 or later, or remove the `refresh_token` policy."
+            )
+        )
     now = timezone.now()
-    lifetime = refresh_token_expire_timedelta()
+    lifetime = toolkit.refresh_token_expire_timedelta()
     grace = timedelta(seconds=oauth2_settings.REFRESH_TOKEN_GRACE_PERIOD_SECONDS or 0)
 
     spent = Q(revoked__isnull=True, access_token__isnull=True)

@@ -6,7 +6,7 @@ from oauth2_provider import models as oauth
 from oauth2_provider.settings import oauth2_settings
 from oauth2_provider.views import TokenView
 
-from django_retention import prune
+from django_retention import PruneError, prune
 from tests.presets.helpers import ago, column, command, keys_of, left_by, overwrite
 
 AccessToken = oauth.get_access_token_model()
@@ -159,3 +159,13 @@ def test_naming_the_model_and_its_anchor_keeps_the_protection(owner):
     prune(retention={app_label: {name: {"max_age": "1d", "anchor": "expires"}}})
 
     assert column(AccessToken, "token") == {"away"}
+
+
+def test_a_release_with_other_rules_is_refused(owner, monkeypatch):
+    monkeypatch.delattr(oauth, "refresh_token_expire_timedelta")
+    sign_in(owner, "orphan", 5).access_token.delete()
+
+    with pytest.raises(PruneError, match="Upgrade"):
+        prune(retention={"oauth2_provider": {"refresh_token": {"max_age": "1d"}}})
+
+    assert column(RefreshToken, "token") == {"orphan"}

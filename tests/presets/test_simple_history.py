@@ -1,5 +1,6 @@
 from django.apps import apps
 
+from django_retention import prune
 from tests.presets.helpers import ago, column, command, keys_of, left_by
 from tests.presets.library.models import Book, Shelf, Topic
 
@@ -52,3 +53,17 @@ def test_many_to_many_snapshots_go_with_their_record(prune_at):
         (TopicSnapshot._meta.db_table, 1),
         (HistoricalBook._meta.db_table, 2),
     ]
+
+
+def test_keep_last_spares_each_objects_current_record(transactional_db):
+    book = Book.objects.create(title="draft")
+    Book.history.update(history_date=ago(200))
+    book.title = "final"
+    book.save()
+    Book.history.filter(title="final").update(history_date=ago(100))
+    policy = {"max_age": "90d", "keep_last": {"count": 1, "per": ["id"]}}
+
+    prune(retention={"library": {"historical_book": policy}})
+
+    assert column(HistoricalBook, "title") == {"final"}
+    assert book.history.as_of(ago(0)).title == "final"
