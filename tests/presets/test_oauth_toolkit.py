@@ -1,12 +1,13 @@
 from itertools import permutations
 
 import pytest
+from django.core.exceptions import ImproperlyConfigured
 from django.test import RequestFactory
 from oauth2_provider import models as oauth
 from oauth2_provider.settings import oauth2_settings
 from oauth2_provider.views import TokenView
 
-from django_retention import PruneError, prune
+from django_retention import prune
 from tests.presets.helpers import ago, column, command, keys_of, left_by, overwrite
 
 AccessToken = oauth.get_access_token_model()
@@ -165,7 +166,7 @@ def test_a_release_with_other_rules_is_refused(owner, monkeypatch):
     monkeypatch.delattr(oauth, "refresh_token_expire_timedelta")
     sign_in(owner, "orphan", 5).access_token.delete()
 
-    with pytest.raises(PruneError, match="Upgrade"):
+    with pytest.raises(ImproperlyConfigured, match="Upgrade"):
         prune(retention={"oauth2_provider": {"refresh_token": {"max_age": "1d"}}})
 
     assert column(RefreshToken, "token") == {"orphan"}
