@@ -10,6 +10,7 @@ from django_retention.engine.pacing import LAG_POLL_SECONDS, Rate, Replicas, is_
 from django_retention.engine.patience import Patience
 from django_retention.engine.run import Run
 from django_retention.engine.sizing import BatchSize
+from django_retention.plan.plans import Guard
 from django_retention.results import Reason
 
 LONGEST_UNWATCHED_SECONDS = 0.25
@@ -62,8 +63,14 @@ class Loop:
         return next(filter(None, (each.objection(self.job) for each in self.run.watchers)), None)
 
     def _look(self) -> Outlook:
-        self.pruner.hold([guard for each in self.run.watchers for guard in each.holds(self.job)])
-        return self.pruner.look(self.budget.fit(self.rate.cap(self._size.rows)) or 1)
+        guards = self._holds()
+        self.pruner.hold(guards)
+        outlook = self.pruner.look(self.budget.fit(self.rate.cap(self._size.rows)) or 1)
+        # A hold that was placed during the search applies to the batch that it found.
+        return Outlook.SEARCHING if self._holds() != guards else outlook
+
+    def _holds(self) -> list[Guard]:
+        return [guard for each in self.run.watchers for guard in each.holds(self.job)]
 
     def _step(self, until: float) -> Reason | None:
         """Delete the batch that is waiting, or wait a little for its turn."""

@@ -39,7 +39,7 @@ def timestamp():
 
 
 @pytest.fixture(autouse=True)
-def _clean_slate():
+def clean_slate():
     declarations, reservations = dict(registry.declarations), dict(registry.reservations)
     ContentType.objects.clear_cache()
     yield
