@@ -24,8 +24,9 @@ DAYS_IN_CALENDAR_UNIT = {
     **dict.fromkeys(["mo", "mon", "month", "months"], 30),
     **dict.fromkeys(["y", "yr", "yrs", "year", "years"], 365),
 }
-# "1.000 days" is a thousand days in much of the world, so three zeros are not a fraction.
-PATTERN = re.compile(r"([0-9]{1,18}(?:\.(?!000(?![0-9]))[0-9]{1,9})?)\s*([A-Za-z]*)")
+PATTERN = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?)\s*([A-Za-z]*)")
+# "3.650 days" is ten years in much of the world.
+THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
 def parse_duration(value: object) -> timedelta:
@@ -47,6 +48,13 @@ def _parse(value: object) -> timedelta:
     if not isinstance(value, str) or not (match := PATTERN.fullmatch(value.strip())):
         raise _unreadable(value)
     number, unit = float(match[1]), match[2]
+    if THOUSANDS.fullmatch(match[1]):
+        raise Refusal(
+            Code.DURATION,
+            _("The dot in %r could mark thousands or a fraction.") % value,
+            _('Write "%(whole)s" or "%(fraction)s".')
+            % {"whole": match[1].replace(".", "") + unit, "fraction": f"{match[1]}0{unit}"},
+        )
     if not unit:
         return _bare_number(number)
     if unit == "M":
@@ -89,4 +97,5 @@ def format_duration(duration: timedelta) -> str:
     for unit in ("d", "h", "m", "s"):
         if duration >= UNITS[unit] and not duration % UNITS[unit]:
             return f"{duration // UNITS[unit]}{unit}"
-    return f"{duration / UNITS['ms']:.15g}ms" if duration else "0s"
+    number = f"{duration / UNITS['ms']:.15g}"
+    return f"{number}{'0' if THOUSANDS.fullmatch(number) else ''}ms" if duration else "0s"

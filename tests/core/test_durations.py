@@ -27,11 +27,11 @@ def test_accepted(written, hours):
     ("written", "hint"),
     [
         (30, '"30d"'), (0, '"0s"'), ("30", '"30d"'), (2592000, '"2592000s"'),
-        ("6M", '"180d"'), ("6 months", '"180d"'), ("1y", '"365d"'),
+        ("6M", '"180d"'), ("6 months", '"180d"'), ("1y", '"365d"'), ("1.000d", '"1000d"'),
         *(
             (value, '"30d"')
             for value in (
-                "-1d", -3600000, timedelta(days=-1), True, None, "", "d", "1d 2h", "1,5h", "1.000d",
+                "-1d", -3600000, timedelta(days=-1), True, None, "", "d", "1d 2h", "1,5h",
                 "1e3s", "9" * 18 + "w", 1e300, float("nan"), float("inf"), 10**400, ["30d"],
             )
         ),
