@@ -22,6 +22,7 @@ from django_retention.plan.graph import ForeignKey, Table
 SETBACKS: dict[object, type[Exception]] = {
     1205: Busy,  # ER_LOCK_WAIT_TIMEOUT, and MariaDB's NOWAIT
     1213: Busy,  # ER_LOCK_DEADLOCK
+    1412: Busy,  # ER_TABLE_DEF_CHANGED, by a migration: "please retry transaction"
     3572: Busy,  # ER_LOCK_NOWAIT
     1217: Referenced,  # ER_ROW_IS_REFERENCED
     1451: Referenced,  # ER_ROW_IS_REFERENCED_2
@@ -73,6 +74,10 @@ class MySQL(SqlBackend):
 
     def delete_from(self, table: Table, columns: Sequence[str]) -> str:
         return f"DELETE {self.quote(table.name)} FROM {self.source(table, columns)}"
+
+    def date_shape(self, column: str) -> str:
+        # A zero date stands for "never". It sorts first, and mysqlclient reads it as None.
+        return f"YEAR({column}) * MONTH({column}) * DAYOFMONTH({column}) > 0"
 
     def setback(self, error: DatabaseError) -> type[Exception] | None:
         return SETBACKS.get(error.args[0]) if error.args else None
