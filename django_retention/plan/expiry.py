@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
 from django.conf import settings
+from django.db import connections
 from django.db.models import DateTimeField, Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
@@ -64,11 +65,17 @@ def anchor_value(policy: Policy, moment: datetime) -> datetime | date | int:
     local = moment.astimezone(timezone.get_default_timezone())
     if not isinstance(value_field(policy.anchor), DateTimeField):
         return local.date()
-    if settings.USE_TZ:
+    if not settings.USE_TZ:
+        return local.replace(tzinfo=None) - _about_to_repeat(local)
+    connection = connections[policy.alias]
+    if connection.features.supports_timezones:
         return moment
-    # When clocks are about to go back, earlier wall times will occur again, on younger rows.
-    repeated = local.replace(fold=1).astimezone(UTC) - moment
-    return local.replace(tzinfo=None) - repeated
+    return moment - _about_to_repeat(moment.astimezone(connection.timezone))
+
+
+def _about_to_repeat(local: datetime) -> timedelta:
+    """When clocks are about to go back, earlier wall times will occur again, on younger rows."""
+    return local.replace(fold=1).astimezone(UTC) - local.astimezone(UTC)
 
 
 def anchor_moment(policy: Policy, value: datetime | date | float) -> datetime:
