@@ -13,7 +13,7 @@ from django_retention.config.faults import Code, Refusal
 from django_retention.config.filters import resolve_filter
 from django_retention.config.keep_last import Ranking
 from django_retention.config.policies import Policy
-from django_retention.config.tables import find_labelled
+from django_retention.config.tables import concrete, find_labelled
 from django_retention.plan.expiry import Expiry
 from django_retention.plan.graph import Graph, Table
 from django_retention.plan.relations import table_of
@@ -77,6 +77,19 @@ def guards_of(policy: Policy) -> tuple[Guard, ...]:
         table = table_of(ranking.model)
         guards.append(KeepLast(table=table, condition=Q(), label="keep_last", ranking=ranking))
     return tuple(guards)
+
+
+def check_proxy(policy: Policy) -> None:
+    """Managers are ignored, so a proxy for some of a table's rows would lose all the others."""
+    model, whole = policy.model, concrete(policy.model)
+    if model is whole or policy.filter or policy.declaration.filter:
+        return
+    shown = model._default_manager.all().query.where
+    if shown and shown != whole._default_manager.all().query.where:
+        message = _("%(proxy)s shows only some rows of %(whole)s, and a policy covers them all.")
+        names = {"proxy": model._meta.label, "whole": whole._meta.label}
+        hint = _("Repeat its manager's condition as a `filter`, or name %(whole)s.")
+        raise Refusal(Code.FILTER, message % names, hint % names)
 
 
 def check_one_database(graph: Graph, alias: str) -> None:
