@@ -15,7 +15,7 @@ from django_retention.config.policies import Policy
 from django_retention.engine.job import Job
 from django_retention.engine.patience import patiently
 from django_retention.engine.run import Run
-from django_retention.plan.expiry import current_time, expiry_of
+from django_retention.plan.expiry import check_host_clock, current_time, expiry_of
 from django_retention.plan.plans import Plan, check_one_database, check_proxy, guards_of, in_pruning_order
 from django_retention.plan.relations import build_graph
 from django_retention.results import Reason
@@ -96,7 +96,9 @@ class Planner:
         if available and not available(backend.connection):
             return None
         check_proxy(policy)
-        expiry = expiry_of(policy, self._now(job.alias, backend))
+        now = self._now(job.alias, backend)
+        check_host_clock(policy, ahead=self.host_time - now)
+        expiry = expiry_of(policy, now)
         job.planned_cutoff = expiry.cutoff
         job.graph = build_graph(policy, backend.connection, backend.foreign_keys)
         check_one_database(job.graph, job.alias)

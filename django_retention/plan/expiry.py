@@ -19,6 +19,11 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 EPOCH_UNITS = {"s": timedelta(seconds=1), "ms": timedelta(milliseconds=1)}
 # March 1973 to the year 5138: one thousandfold, so that no value fits both units.
 PLAUSIBLE_EPOCHS = {"s": (10**8, 10**11), "ms": (10**11, 10**14)}
+TOLERATED_SKEW = timedelta(minutes=5)
+
+
+class ClockError(Exception):
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +44,17 @@ def current_time() -> datetime:
     if timezone.is_naive(now):
         now = timezone.make_aware(now, timezone.get_default_timezone())
     return now.astimezone(UTC)
+
+
+def check_host_clock(policy: Policy, ahead: timedelta) -> None:
+    """The cutoff allows for a clock that is ahead. A function that reads it does not."""
+    sources = policy.filter, policy.declaration.filter, policy.declaration.protect
+    if ahead > TOLERATED_SKEW and any(callable(each) or isinstance(each, str) for each in sources):
+        message = _(
+            "This host's clock is %s ahead of the database's, which would mislead a filter "
+            "function that reads it. Correct the clock that is wrong."
+        )
+        raise ClockError(message % timedelta(seconds=round(ahead.total_seconds())))
 
 
 def expiry_of(policy: Policy, now: datetime) -> Expiry:
