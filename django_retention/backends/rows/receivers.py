@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from django.db import DatabaseError
 from django.db.models import Model, signals
 from django.db.models.signals import ModelSignal
 from django.utils.translation import gettext as _
@@ -52,6 +53,19 @@ class Receivers:
 
     def after(self, table: Table, instances: Sequence[Model]) -> None:
         self._send(signals.post_delete, table, instances)
+
+    def check_nothing_undone(self) -> None:
+        """A batch that came back unnoticed would be counted, and found again, for ever."""
+        if not self._plan.receivers:
+            return
+        try:
+            # This fails if a receiver has swallowed an error that spoilt the transaction.
+            back = self._store.expired(self._units.parents)
+        except DatabaseError as error:
+            message = _("A delete receiver broke the transaction, so its batch was undone: %s")
+            raise ReceiverError(message % error) from error
+        if back:
+            raise ReceiverError(_("A delete receiver put a row back, so its batch was undone."))
 
     def _load(self, table: Table, keys: Sequence[Key]) -> list[Model]:
         match = self._store.by_key(table, keys)

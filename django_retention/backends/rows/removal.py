@@ -39,6 +39,7 @@ def remove(plan: Plan, units: Units) -> Batch:
             _delete_exactly(store, table, chunk)
             deleted[table] += len(chunk)
             receivers.after(table, instances)
+    receivers.check_nothing_undone()
     return Batch(parents=len(units.parents), deleted=deleted, changed=changed)
 
 
