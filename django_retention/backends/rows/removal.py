@@ -61,6 +61,9 @@ def _delete_exactly(store: Store, table: Table, keys: Sequence[Key]) -> None:
     if deleted > len(keys):
         message = _("Several rows of %s share a key, so the batch was undone.") % table.label
         raise Refusal(Code.TABLE, message, _("Give the table a primary key."))
+    if deleted < len(keys) and store.keys_move(table):
+        message = _("Rows of %s changed as they were being deleted, so the batch was undone.")
+        raise Refusal(Code.TABLE, message % table.label, _("Give the table a primary key."))
     if deleted < len(keys) and store.count(match, 1):
         message = _("The database kept rows of %s that it was told to delete.") % table.label
         hint = _("Look for a trigger, rule or row security policy that stops the delete.")

@@ -134,5 +134,9 @@ class Store(ABC):
     def queryset(self, model: type[Model], match: Match) -> QuerySet[Any]:
         """The rows as instances, with no manager to hide any. For at most 1,000 values."""
 
+    def keys_move(self, table: Table) -> bool:
+        """Whether an update gives a row another key."""
+        return False
+
     def by_key(self, table: Table, keys: Sequence[Key]) -> Match:
         return Match(table, self.key(table), keys)

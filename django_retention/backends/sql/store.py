@@ -143,8 +143,7 @@ class SqlStore(SqlTables):
 
     def _check_keys_stay_put(self) -> None:
         for edge in self.plan.graph.edges:
-            moves = edge.value and edge.child in self.plan.graph.tables
-            if moves and "ctid" in self.key(edge.child):
+            if edge.value and edge.child in self.plan.graph.tables and self.keys_move(edge.child):
                 message = _("Rows of %s are both changed and deleted, and have no key.")
                 raise Refusal(Code.TABLE, message % edge.child.label, _("Add a primary key."))
 

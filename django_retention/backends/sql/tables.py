@@ -34,6 +34,9 @@ class SqlTables(Store):
             self._keys[table] = self.dialect.key(table)
         return self._keys[table]
 
+    def keys_move(self, table: Table) -> bool:
+        return "ctid" in self.key(table)
+
     def references(self, edge: Edge, values: Sequence[Row]) -> Match:
         if edge.content_type is None:
             return Match(edge.child, edge.columns, values)
