@@ -154,7 +154,13 @@ class RowPruner(Pruner):
                 deleted = self.store.delete_expired(rows)
                 if not 0 < deleted <= limit:
                     raise _NotAsFound
+        self._grow(self._most_parents)
         return Batch(parents=deleted, deleted=Counter({self.plan.graph.root: deleted}))
+
+    def _grow(self, fit: float) -> None:
+        self._parents_that_fit = int(
+            max(1, min(fit, 2 * self._parents_that_fit, self._most_parents))
+        )
 
     def _collector(self) -> Collector:
         return Collector(
@@ -191,9 +197,7 @@ class RowPruner(Pruner):
             units, batch = self._commit_units(keys)
         if batch.parents:
             fit = self._collector().most_descendants * batch.parents * 0.8 / (units.descendants + 1)
-            self._parents_that_fit = int(
-                max(1, min(fit, 2 * self._parents_that_fit, self._most_parents))
-            )
+            self._grow(fit)
         return batch
 
     def _commit_units(self, keys: list[Key]) -> tuple[Units, Batch]:
