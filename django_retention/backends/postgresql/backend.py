@@ -34,6 +34,7 @@ SETBACKS: dict[str, type[Exception]] = {
     "23503": Referenced,  # foreign_key_violation
     "23001": Referenced,  # restrict_violation
 }
+DIGITS_THAT_FIT = {"smallint": 4, "integer": 9}
 MAY_COMMIT_LAZILY = """
 SELECT current_setting('synchronous_standby_names') = ''
    AND has_function_privilege('lo_create(oid)', 'execute')
@@ -73,6 +74,8 @@ class PostgreSQL(SqlBackend):
         return self._shapes[table]
 
     def key(self, table: Table) -> tuple[str, ...]:
+        if not self.shape(table).is_table:
+            raise self.not_a_table(table)
         return self.shape(table).key
 
     def foreign_keys(self, table: Table) -> Sequence[ForeignKey]:
@@ -88,9 +91,12 @@ class PostgreSQL(SqlBackend):
     def among(self, table: Table, columns: Sequence[str], values: Sequence[Row]) -> Sql:
         names = [self.column(table, name) for name in columns]
         arrays = [_array(parts) for parts in zip(*values, strict=True)]
-        if len(columns) == 1:
-            return Sql(f"{names[0]} = ANY(%s)", arrays)
         types = self.shape(table).types
+        if len(columns) == 1:
+            # A parent's key can outgrow the column that refers to it.
+            digits = DIGITS_THAT_FIT.get(types.get(columns[0], ""))
+            too_wide = digits and any(len(value) > digits for (value,) in values)
+            return Sql(f"{names[0]} = ANY(%s{'::bigint[]' if too_wide else ''})", arrays)
         casts = ", ".join(f"%s::{types[name]}[]" for name in columns)
         among = Sql(f"({', '.join(names)}) IN (SELECT * FROM unnest({casts}))", arrays)
         return Sql(f"{names[1]} = ANY(%s)", arrays[1:]) & among if "ctid" in columns else among
@@ -136,8 +142,8 @@ class PostgreSQL(SqlBackend):
             if not nested:
                 settings = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; " + SETTINGS
                 self.execute(Sql(settings + "SET LOCAL synchronous_commit = off" * lazy))
-                self._unflushed |= lazy
             yield
+        self._unflushed |= lazy
 
     @cached_property
     def _may_commit_lazily(self) -> bool:

@@ -65,6 +65,7 @@ class Shape:
     key: tuple[str, ...]
     types: dict[str, str]
     has_children: bool
+    is_table: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,14 +93,13 @@ def shape_of(dialect: Dialect, table: Table) -> Shape:
     if not rows:
         raise dialect.missing_table(table)
     kind, has_children, types, primary_key = rows[0]
-    if kind not in {"r", "p"}:
-        raise dialect.not_a_table(table)
     # A primary key says nothing of the rows in inheritance children.
     unique = primary_key and (kind == "p" or not has_children or is_hypertable(dialect, table))
     return Shape(
         key=tuple(primary_key if unique else PHYSICAL_KEY),
         types={**dict(types), **PHYSICAL_KEY},
         has_children=has_children,
+        is_table=kind in {"r", "p"},
     )
 
 
