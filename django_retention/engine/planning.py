@@ -16,7 +16,13 @@ from django_retention.engine.job import Job
 from django_retention.engine.patience import patiently
 from django_retention.engine.run import Run
 from django_retention.plan.expiry import check_host_clock, current_time, expiry_of
-from django_retention.plan.plans import Plan, check_one_database, check_proxy, guards_of, in_pruning_order
+from django_retention.plan.plans import (
+    Plan,
+    check_one_database,
+    check_proxy,
+    guards_of,
+    in_pruning_order,
+)
 from django_retention.plan.relations import build_graph
 from django_retention.results import Reason
 
