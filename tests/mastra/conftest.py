@@ -10,7 +10,7 @@ from tests.mastra.catalogue import MAX_AGE
 from tests.mastra.mastra import mastra
 from tests.mastra.stores import STORES
 
-POSTGRESQL_LAYOUTS = {"schema": {"schema": "My-App"}}
+POSTGRESQL_LAYOUTS = {"schema": {"schema": "My-App"}, "v-next": {"v_next": True}}
 LAYOUTS = POSTGRESQL_LAYOUTS if os.environ["TEST_DATABASE"] == "postgresql" else {"plain": {}}
 
 
@@ -50,6 +50,13 @@ def store(original):
     now = original.cutoff + MAX_AGE
     with original.copy().on("mastra") as copy, time_machine.travel(now, tick=False):
         yield copy
+
+
+@pytest.fixture
+def readable(original):
+    """The original itself on the alias `mastra`, for tests that change nothing."""
+    with original.on("mastra"):
+        yield original
 
 
 @pytest.fixture

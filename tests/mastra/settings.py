@@ -1,5 +1,7 @@
 """A project with a SQLite database of its own, and Mastra's stores on the run's server."""
 
+import os
+
 from tests.settings import *
 
 INSTALLED_APPS = [
@@ -33,7 +35,10 @@ ROOT_URLCONF = "tests.mastra.urls"
 STATIC_URL = "/static/"
 TIME_ZONE = "Asia/Kolkata"
 DATABASES = {
-    "default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"},
+    "default": {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": os.environ.get("PROJECT_DATABASE", ":memory:"),
+    },
     "mastra": {},
 }
 DATABASE_ROUTERS = ["django_retention.contrib.mastra.routers.MastraRouter"]

@@ -136,17 +136,19 @@ class MongoDB(Store):
             yield client[self.name]
 
     def copy_to(self, twin):
+        """Without empty collections and compound indexes, which are slow to create."""
         with self.open() as source, twin.open() as target:
-            for name in source.list_collection_names():
-                if documents := list(source[name].find()):
-                    target[name].insert_many(documents)
-                    indexes = [dict(each) for each in source[name].list_indexes()]
-                    target.command("createIndexes", name, indexes=indexes)
+            for name, documents in self.rows().items():
+                simple = [
+                    dict(each) for each in source[name].list_indexes() if len(each["key"]) == 1
+                ]
+                target.command("createIndexes", name, indexes=simple)
+                target[name].insert_many(documents)
 
-    def tables(self):
-        """Those with documents: copies leave the empty ones out, which are slow to create."""
+    def rows(self):
         with self.open() as database:
-            return [name for name in database.list_collection_names() if database[name].find_one()]
+            found = {name: list(database[name].find()) for name in database.list_collection_names()}
+        return {name: documents for name, documents in found.items() if documents}
 
     def read(self, table):
         with self.open() as database:

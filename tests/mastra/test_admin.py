@@ -28,18 +28,18 @@ def row_links(response):
     return [unescape(url) for url in re.findall(r'href="([^"]*/change/[^"]*)"', response.text)]
 
 
-def test_every_table_can_be_browsed(store, superuser):
+def test_every_table_can_be_browsed(readable, superuser):
     for model in present_models():
         page = superuser.get(f"/admin/mastra/{model._meta.model_name}/")
         links = row_links(page)
-        assert len(set(links)) == len(store.read(model._meta.db_table))
+        assert len(set(links)) == len(readable.read(model._meta.db_table))
         if links:
             detail = superuser.get(links[0])
             assert detail.context["original"].pk == page.context["cl"].result_list[0].pk
             assert 'name="_save"' not in detail.text
 
 
-def test_lists_can_be_searched_and_sorted(store, superuser):
+def test_lists_can_be_searched_and_sorted(readable, superuser):
     assert row_links(superuser.get(THREADS, {"q": "old"}))[0].startswith(f"{THREADS}old/change/")
     page = superuser.get("/admin/mastra/notification/", {"o": "5"})
     assert page.context["cl"].result_list[0].thread_id == "ancient"
@@ -55,12 +55,12 @@ def test_a_key_with_awkward_characters_has_a_page(store, superuser):
 
 
 @pytest.mark.parametrize("key", ["nonsense", "5", '["one"]', '["no", "such"]'])
-def test_a_bad_key_is_not_found(store, superuser, key):
+def test_a_bad_key_is_not_found(readable, superuser, key):
     response = superuser.get(f"/admin/mastra/workflowsnapshot/{key}/change/", follow=True)
     assert "Perhaps it was deleted" in response.text
 
 
-def test_counting_stops_at_the_cap(store, superuser, monkeypatch):
+def test_counting_stops_at_the_cap(readable, superuser, monkeypatch):
     monkeypatch.setattr(admin, "LONGEST_LIST", 5)
     assert superuser.get(THREADS).context["cl"].result_count == 5
 
@@ -73,7 +73,7 @@ def test_not_even_a_superuser_can_write(store, superuser):
     assert store.read("mastra_threads") == before
 
 
-def test_viewing_takes_the_permission(store, client):
+def test_viewing_takes_the_permission(readable, client):
     user = log_in(client)
     for path in ("", "old/change/", "old/history/"):
         assert client.get(THREADS + path).status_code == 403
@@ -81,7 +81,7 @@ def test_viewing_takes_the_permission(store, client):
     assert client.get(THREADS).status_code == 200
 
 
-def test_a_table_that_the_store_lacks_is_explained(store, superuser, server):
+def test_a_table_that_the_store_lacks_is_explained(readable, superuser, server):
     name = "logevent" if server.vendor == "sqlite" else "harnesssession"
     assert "has no table" in superuser.get(f"/admin/mastra/{name}/", follow=True).text
 

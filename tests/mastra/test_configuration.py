@@ -7,10 +7,13 @@ from django_retention.contrib.mastra.routers import MastraRouter
 from tests.mastra.catalogue import EVERYTHING, OLD, YOUNG, policy
 
 
-def test_mastras_configuration_passes_the_checks_as_pasted(store, settings):
+def test_mastras_configuration_passes_the_checks_as_pasted(original, store, settings):
     settings.RETENTION = EVERYTHING
-    call_command("check", fail_level="WARNING")
-    call_command("makemigrations", check=True, dry_run=True, verbosity=0)
+    settings.DATABASE_ROUTERS = [MastraRouter("mastra", {"scores": "other"})]
+    with original.on("other"):
+        call_command("check", "--database=mastra", fail_level="WARNING")
+        call_command("check", fail_level="WARNING")
+        call_command("makemigrations", check=True, dry_run=True, verbosity=0)
 
 
 @pytest.mark.parametrize(

@@ -91,8 +91,7 @@ def test_mastras_indexes_are_reused(theirs, original):
         prune(retention=EVERYTHING)
         indexed = {table for table, _index in copy.indexes() - before}
     assert "mastra_messages" in {table for table, _index in before - original.indexes()}
-    # Mastra has none for the embeddings' message ids.
-    assert indexed <= {"memory_messages", "memory_messages_384"}
+    assert [table for table in indexed if table.startswith("mastra_")] == []
 
 
 def test_the_benchmark_script_times_mastra(empty):

@@ -26,10 +26,10 @@ def present_models():
     return [each for each in everything if has_table(connections["mastra"], each._meta.db_table)]
 
 
-def test_every_row_and_column_that_mastra_wrote_can_be_read(store):
+def test_every_row_and_column_that_mastra_wrote_can_be_read(readable):
     unmodelled = {"_id", "cursorId", "xactId"}
     for model in present_models():
-        rows = store.read(model._meta.db_table)
+        rows = readable.read(model._meta.db_table)
         assert len(list(model.objects.all())) == len(rows)
         columns = {field.column for field in model._meta.concrete_fields}
         assert {name.removesuffix("Z") for row in rows for name in row} <= columns | unmodelled
@@ -37,7 +37,7 @@ def test_every_row_and_column_that_mastra_wrote_can_be_read(store):
 
 @each_stored_form
 @pytest.mark.parametrize("use_tz", [True, False])
-def test_times_are_read_and_compared_exactly(original, store, settings, model, field, use_tz):
+def test_times_are_read_and_compared_exactly(original, readable, settings, model, field, use_tz):
     settings.USE_TZ = use_tz
     cutoff = original.cutoff if use_tz else timezone.make_naive(original.cutoff)
     rows = model.objects.filter(id__in=OLD | YOUNG)
@@ -60,7 +60,7 @@ def test_times_can_be_written_and_taken_apart(store, model, field):
         assert model.objects.get(**{f"{field}__{part}": value}).id == "young"
 
 
-def test_json_is_decoded_and_can_be_filtered_on(store):
+def test_json_is_decoded_and_can_be_filtered_on(readable):
     assert models.Thread.objects.get(id="old").metadata == {"topic": "café"}
     assert models.Thread.objects.filter(metadata__topic="café").count() == len(OLD | YOUNG)
     runs = models.WorkflowSnapshot.objects.filter(workflow_name="statuses")
@@ -75,15 +75,14 @@ def test_json_is_decoded_and_can_be_filtered_on(store):
     }
 
 
-def test_relations_can_be_followed(store):
+def test_relations_can_be_followed(readable):
     results = models.Experiment.objects.get(id="old").results.all()
     assert {result.id for result in results} == {"old-a", "old-b"}
 
 
-@pytest.mark.databases("sqlite")
 def test_created_tables_take_rows_and_are_pruned(empty, server, capsys):
     call_command("create_mastra_tables")
-    expected = {"sqlite": 17, "postgresql": 17, "mongodb": 10}[server.vendor]
+    expected = {"sqlite": 17, "postgresql": 17, "mongodb": 11}[server.vendor]
     assert capsys.readouterr().out == f"Tables created on `mastra`: {expected}.\n"
     now = timezone.now()
     models.Message.objects.bulk_create(

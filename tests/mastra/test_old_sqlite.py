@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from django.db import connections
 
 from tests.mastra.catalogue import EVERYTHING, YOUNG
 from tests.servers.conda import conda_bin
@@ -18,6 +19,7 @@ def manage(store):
     """Run a command in a process that has the last SQLite without JSONB."""
     environment = os.environ | {
         "LD_PRELOAD": str(conda_bin("libsqlite=3.44").parent / "lib/libsqlite3.so.0"),
+        "PROJECT_DATABASE": str(connections.settings["default"]["NAME"]),
         "TEST_DATABASE_ENTRY": json.dumps(store.database),
     }
 

@@ -148,6 +148,19 @@ def test_only_the_embeddings_of_pruned_messages_go(store):
 
 
 @pytest.mark.databases("postgresql")
+def test_a_batch_finds_its_embeddings_without_a_full_scan(store):
+    store.query("""
+        INSERT INTO memory_messages (vector_id, metadata)
+        SELECT n, jsonb_build_object('message_id', n::text) FROM generate_series(1, 50000) n
+    """)
+    prune(retention=MESSAGES)
+
+    batch = ",".join(map(str, range(300)))
+    lookup = f"SELECT * FROM memory_messages WHERE metadata->>'message_id' = ANY('{{{batch}}}')"
+    assert "Index Cond" in str(store.query(f"EXPLAIN {lookup}"))
+
+
+@pytest.mark.databases("postgresql")
 @pytest.mark.parametrize("failing", ["memory_messages_384", "mastra_messages"])
 def test_a_message_and_its_embeddings_go_together_or_not_at_all(store, failing):
     store.query(f"""

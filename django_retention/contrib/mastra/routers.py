@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from django.core.exceptions import ImproperlyConfigured
+from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
@@ -27,7 +28,12 @@ class MastraRouter:
     db_for_read = db_for_write
 
     def allow_migrate(self, db: str, app_label: str, **hints: object) -> bool | None:
-        return False if app_label == APP_LABEL else None
+        if app_label == APP_LABEL:
+            return False
+        # Django checks every model against each database it may migrate to, and MongoDB fails the
+        # check on the first integer key.
+        is_store = db != DEFAULT_DB_ALIAS and db in (self.alias, *self.elsewhere.values())
+        return False if is_store and connections[db].vendor == "mongodb" else None
 
     @cached_property
     def _aliases(self) -> dict[str, str]:
