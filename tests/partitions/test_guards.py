@@ -1,7 +1,10 @@
 """Holds and kept rows make the strategy delete by rows, up to the same bound."""
 
+import time
+
 import pytest
 
+from django_retention.history.changes import HOLDS_FRESH_SECONDS
 from tests.core.helpers import after_each_batch, before_statement, once
 from tests.partitions.helpers import (
     COLUMNS,
@@ -46,7 +49,8 @@ def test_a_hold_placed_between_two_partitions():
 def test_a_hold_lifted_during_a_call():
     daily({41: 0, 40: 3})
     put(41, tenant=7)
-    with after_each_batch(once(hold(tenant=7).delete)):
+    held = hold(tenant=7)
+    with after_each_batch(once(lambda: (held.delete(), time.sleep(HOLDS_FRESH_SECONDS)))):
         result = run()
     assert (outcome(result), result.skipped, tables()) == ((4, None), 0, set())
 

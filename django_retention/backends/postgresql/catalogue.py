@@ -49,7 +49,8 @@ SELECT nspname::text, c.relname::text, ARRAY(
     FROM pg_index JOIN pg_class i ON i.oid = indexrelid
     WHERE indrelid = c.oid AND i.relam = 403)::json[]::text[]
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-WHERE c.oid = ANY(ARRAY(SELECT oid FROM family)) AND relkind = 'r' ORDER BY c.oid
+WHERE c.oid = ANY(ARRAY(SELECT oid FROM family)) AND relkind = 'r'
+  AND NOT (%s AND c.oid = to_regclass(%s)) ORDER BY c.oid
 """
 
 HAS_TIMESCALE = "SELECT FROM pg_extension WHERE extname = 'timescaledb'"
@@ -124,7 +125,9 @@ def unindexed(dialect: Dialect, table: Table, columns: Sequence[str]) -> list[Un
     wanted = [_plain(name if isinstance(name, Expression) else quoted(name)) for name in columns]
     harmless = {None, f"{wanted[-1]}ISNOTNULL"}
     lacking = []
-    for schema, name, described in dialect.query(Sql(INDEXES, regclass(dialect, table))):
+    # A hypertable holds no rows itself, and unlike its chunks cannot be indexed concurrently.
+    params = [*regclass(dialect, table), is_hypertable(dialect, table), *regclass(dialect, table)]
+    for schema, name, described in dialect.query(Sql(INDEXES, params)):
         indexes = [json.loads(each) for each in described]
         if not any(
             valid

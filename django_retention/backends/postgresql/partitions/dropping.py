@@ -6,24 +6,12 @@ from contextlib import contextmanager
 from django.db import DatabaseError
 from django.utils.translation import gettext as _
 
+from django_retention.backends.postgresql.partitions import partman
 from django_retention.backends.postgresql.partitions.detaching import Changed, Detacher
 from django_retention.backends.postgresql.partitions.survey import Survey
 from django_retention.backends.postgresql.partitions.tree import Node, State
 from django_retention.backends.postgresql.partitions.waiting import Traffic
 from django_retention.backends.sql.dialect import Dialect, Sql
-
-PARTMAN = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'pg_partman'"
-# pg_partman's maintenance fails for good on the entry of a sub-partitioned table that is gone.
-FORGET = """
-DELETE FROM {}.part_config WHERE parent_table IN (
-    SELECT nspname || '.' || relname
-    FROM pg_partition_tree(%s::oid) JOIN pg_class c ON c.oid = relid
-    JOIN pg_namespace n ON n.oid = relnamespace)
-"""
-MAY_FORGET = """
-SELECT FROM pg_class WHERE relnamespace = %s::regnamespace AND relname = 'part_config'
-  AND has_schema_privilege(relnamespace, 'USAGE') AND has_table_privilege(oid, 'DELETE')
-"""
 
 
 class Dropper:
@@ -53,7 +41,7 @@ class Dropper:
             if not (survey.is_expired(node) and all_expired) or (most is not None and rows > most):
                 raise Changed
             if node.partitioned:
-                self._forget_in_partman(node)
+                partman.forget(self._dialect, node)
             self._dialect.execute(Sql(f"DROP TABLE {node.sql}"))
         return rows
 
@@ -87,8 +75,3 @@ class Dropper:
             cause = str(error).partition("\n")[0]
             names = {"name": node.name, "parent": node.parent.name, "cause": cause}
             raise DatabaseError(message % names) from error
-
-    def _forget_in_partman(self, node: Node) -> None:
-        for (schema,) in self._dialect.query(Sql(PARTMAN)):
-            if self._dialect.query(Sql(MAY_FORGET, [schema])):
-                self._dialect.execute(Sql(FORGET.format(schema.replace("%", "%%")), [node.oid]))

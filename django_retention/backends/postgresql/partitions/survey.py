@@ -8,6 +8,7 @@ from django.db.models import DateTimeField
 from django.utils.translation import gettext as _
 
 from django_retention.backends.postgresql.catalogue import regclass
+from django_retention.backends.postgresql.partitions import partman
 from django_retention.backends.postgresql.partitions.tree import Node, State, read_tree
 from django_retention.backends.sql.dialect import Dialect, Sql
 from django_retention.backends.sql.indexes import anchor_index
@@ -29,7 +30,7 @@ class Survey:
     plan: Plan
     leftovers: list[Node] = field(default_factory=list)  # an earlier call began to detach them
     expired: list[Node] = field(default_factory=list)  # oldest first
-    loose: list[Node] = field(default_factory=list)  # no bound will ever release their rows
+    loose: list[Node] = field(default_factory=list)  # they stay, and lose expired rows by batches
     waiting: list[Node] = field(default_factory=list)  # the cutoff falls inside them
     foreign: list[Node] = field(default_factory=list)  # someone else is detaching them
     rounded: str | None = None  # the lowest bound of those that wait
@@ -44,6 +45,7 @@ class Survey:
         self.nodes = self.tree.root.family()
         self._type = self._key_type()
         self._positions, self._cutoff = self._measure()
+        self._indispensable = self._last_of_partman_sets()
         self._visit(self.tree.root, "MINVALUE", dated=False, shared=False, forked=False)
         self.expired.sort(key=lambda node: self._range(node)[::-1])
         self.branched |= self.tree.space_partitioned
@@ -114,6 +116,16 @@ class Survey:
         assert node.bounds
         return self._positions[node.bounds[0]], self._positions[node.bounds[1]]
 
+    def _last_of_partman_sets(self) -> set[Node]:
+        parents = [node for node in self.nodes if node.range_key == self.column]
+        managed = partman.managed(self.dialect, parents)
+        sets = [
+            [child for child in parent.children if child.bounds and child.state is State.ATTACHED]
+            for parent in parents
+            if parent.oid in managed
+        ]
+        return set(filter(self.is_expired, (max(each, key=self._range) for each in sets if each)))
+
     def _visit(self, node: Node, lower: str, *, dated: bool, shared: bool, forked: bool) -> None:
         """`node` may hold both expired and young rows, from `lower` on."""
         if not node.partitioned and not dated:
@@ -128,7 +140,7 @@ class Survey:
                 (self.leftovers if child.claim and by_anchor else self.foreign).append(child)
             elif not by_anchor:
                 self._visit(child, lower, dated=dated, shared=shared, forked=True)
-            elif not child.bounds:
+            elif not child.bounds or child in self._indispensable:
                 self._visit(child, lower, dated=False, shared=forked, forked=forked)
             elif self.is_expired(child):
                 self.expired.append(child)
