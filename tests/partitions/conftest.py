@@ -1,11 +1,11 @@
 import pytest
 import time_machine
 
-from tests.core.conftest import _clean_slate, impatient, other
+from tests.core.conftest import impatient, other
 from tests.core.helpers import sql
 from tests.partitions.helpers import NOW, tables
 
-__all__ = ["_clean_slate", "impatient", "other"]
+__all__ = ["impatient", "other"]
 
 
 @pytest.fixture(autouse=True)

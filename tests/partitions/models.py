@@ -20,6 +20,11 @@ class Reading(Row):
         db_table = "reading"
 
 
+class SameReading(Reading):
+    class Meta:
+        proxy = True
+
+
 class Elsewhere(Row):
     class Meta:
         managed = False

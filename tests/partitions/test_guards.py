@@ -4,6 +4,9 @@ import time
 
 import pytest
 
+from django_retention import prune
+from django_retention.backends.base import Keeper
+from django_retention.backends.postgresql import PostgreSQL
 from django_retention.history.changes import HOLDS_FRESH_SECONDS
 from tests.core.helpers import after_each_batch, before_statement, once
 from tests.partitions.helpers import (
@@ -13,10 +16,12 @@ from tests.partitions.helpers import (
     foretold,
     hold,
     outcome,
+    policy,
     put,
     run,
     tables,
 )
+from tests.partitions.models import SameReading
 
 
 @pytest.mark.parametrize("key", ["", ", PRIMARY KEY (n, at)"], ids=["no key", "key"])
@@ -61,3 +66,28 @@ def test_a_held_row_that_arrives_in_an_emptied_partition_stays(other):
     with before_statement("LOCK TABLE ONLY", lambda: other.run(lambda: put(40, tenant=7))):
         result = run()
     assert (outcome(result), result.skipped, days_left()) == ((2, None), 1, {40: 1})
+
+
+def test_a_keeper_sees_every_row(monkeypatch):
+    seen = []
+
+    class Watching(Keeper):
+        def before_delete(self, units):
+            seen.extend(units.parents)
+
+    def pruner(*arguments, make=PostgreSQL.pruner):
+        made = make(*arguments)
+        made.keepers.append(Watching())
+        return made
+
+    monkeypatch.setattr(PostgreSQL, "pruner", pruner)
+    daily({41: 2, 40: 3, 30: 2}, with_default=True)
+    put(60)
+    assert (outcome(foretold()), len(set(seen)), tables()) == ((6, None), 6, {"d30", "rest"})
+
+
+def test_a_dry_run_counts_once_what_two_policies_reach():
+    daily({41: 2, 35: 3, 1: 1})
+    both = {"partitions": policy(SameReading, max_age="38d")["partitions"] | policy()["partitions"]}
+    for dry_run in (True, False):
+        assert [result.deleted for result in prune(retention=both, dry_run=dry_run)] == [2, 3]

@@ -100,3 +100,17 @@ def test_row_security(as_role):
     sql("ALTER TABLE reading ENABLE ROW LEVEL SECURITY")
     as_role()
     refused("Row security")
+
+
+def test_an_expired_foreign_table():
+    daily({41: 1})
+    sql(
+        "CREATE FOREIGN DATA WRAPPER nothing",
+        "CREATE SERVER nowhere FOREIGN DATA WRAPPER nothing",
+        "CREATE FOREIGN TABLE remote PARTITION OF reading "
+        "FOR VALUES FROM (MINVALUE) TO ('2020-01-01') SERVER nowhere",
+    )
+    with pytest.raises(ImproperlyConfigured, match="remote is a foreign table"):
+        run()
+    sql("DROP FOREIGN DATA WRAPPER nothing CASCADE")
+    assert days_left() == {41: 1}

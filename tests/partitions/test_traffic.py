@@ -20,8 +20,10 @@ from tests.partitions.helpers import (
     foretold,
     hold,
     outcome,
+    partition,
     put,
     run,
+    table,
     tables,
 )
 
@@ -60,6 +62,14 @@ def client(server):
 def reader_arriving_late(other):
     with before_statement(LATE_READER, lambda: other.begin(days_left)):
         yield
+
+
+def begin_to_detach(parent, other, client):
+    other.begin(days_left)
+    client.execute("SET lock_timeout = '50ms'")
+    with pytest.raises(psycopg.errors.LockNotAvailable):
+        client.execute(f"ALTER TABLE {parent} DETACH PARTITION d40 CONCURRENTLY")
+    other.commit()
 
 
 def killed_after_the_detach():
@@ -222,11 +232,7 @@ def test_a_table_that_someone_else_detached_stays(other, with_default):
 @pytest.mark.databases(exclude=["pgbouncer"])
 def test_a_detach_that_someone_else_began_is_left_to_them(other, client):
     daily({40: 2, 39: 3})
-    other.begin(days_left)
-    client.execute("SET lock_timeout = '50ms'")
-    with pytest.raises(psycopg.errors.LockNotAvailable):
-        client.execute("ALTER TABLE reading DETACH PARTITION d40 CONCURRENTLY")
-    other.commit()
+    begin_to_detach("reading", other, client)
     result = foretold()
     assert (outcome(result), tables()) == ((3, None), {"d40"})
     assert "Someone else" in result.notices[-1]
@@ -238,3 +244,47 @@ def test_a_drop_that_fails_puts_the_partition_back():
     with pytest.raises(PruneError, match="other objects depend on it"):
         run()
     assert (days_left(), comment("d40")) == ({40: 2}, None)
+
+
+def nested():
+    table()
+    partition("season", 60, 20, by="RANGE (at)")
+    partition("d40", 40, 39, of="season")
+    partition("d25", 25, 24, of="season")
+    put(40, 2), put(25)
+
+
+def test_a_leftover_whose_parent_has_expired_since():
+    nested()
+    killed_after_the_detach()
+    assert (outcome(foretold(options={"max_age": "10d"})), tables()) == ((3, None), set())
+
+
+@pytest.mark.databases(exclude=["pgbouncer"])
+def test_a_parent_stays_while_someone_else_detaches_its_partition(other, client):
+    nested()
+    begin_to_detach("season", other, client)
+    assert outcome(foretold(options={"max_age": "10d"})) == (1, None)
+    assert (tables(), days_left("d40")) == ({"season", "d40"}, {40: 2})
+
+
+@pytest.mark.parametrize("with_default", [False, True])
+def test_under_steady_traffic(other, with_default):
+    daily({**dict.fromkeys(range(31, 41), 3), 1: 0}, with_default=with_default)
+    stop = Event()
+
+    def work():
+        inserted = 0
+        while not (inserted and stop.is_set()):
+            put(1)
+            sql("UPDATE reading SET tenant = 1 WHERE n = 1", "SELECT count(*) FROM reading")
+            inserted += 1
+        return inserted
+
+    working = other.start(work)
+    try:
+        assert outcome(run()) == (30, None)
+    finally:
+        stop.set()
+    inserted = working.result()
+    assert days_left() == {1: inserted}

@@ -56,14 +56,15 @@ class PartitionPruner(Pruner):
     def verify(self) -> None:
         refusals.check_policy(self.plan)
         self._take_stock()
-        self._whole = self._row_pruner(slices.whole_slice(self._survey))
+        self._whole_store = slices.whole_slice(self._survey)
+        self._whole = self._row_pruner(self._whole_store)
         self._whole.verify()
         self.notices += self._whole.notices + notices.of_survey(self._survey)
 
     def ensure_indexes(self, cancel: Event) -> bool:
         """Only where rows go one by one: an index on a partition that goes whole is wasted."""
         if self.plan.guards or self.keepers:
-            missing = self._whole.store.ensure_indexes(cancel)
+            missing = self._whole_store.ensure_indexes(cancel)
         else:
             indexes = [(Table(node.name), [self._survey.column]) for node in self._survey.loose]
             missing = [n for index in indexes for n in ensure_index(self._dialect, index, cancel)]
@@ -110,7 +111,7 @@ class PartitionPruner(Pruner):
         if not self._rows and not node and self._survey.loose:
             self._walk(slices.loose_slice(self._survey), self._survey.loose)
         elif not self._rows and node and self._by_rows:
-            self._walk(slices.partition_slice(self._survey, node), [node])
+            self._walk_partition(node)
         outlook = self._rows.look(limit) if self._rows else Outlook.FINISHED
         if outlook not in {Outlook.FINISHED, Outlook.LOCKED}:
             return outlook
@@ -169,7 +170,7 @@ class PartitionPruner(Pruner):
         elif fits_next_call:
             self._too_large = True
         elif node.state is State.ATTACHED:
-            self._walk(slices.partition_slice(self._survey, node), [node])
+            self._walk_partition(node)
         else:
             self.notices.append(notices.would_return(node))
             self._next()
@@ -195,9 +196,14 @@ class PartitionPruner(Pruner):
         self._rows, self._skipped = None, Counter()
         self._emptied = self._locked = self._stale = False
 
+    def _walk_partition(self, node: Node) -> None:
+        refusals.check_walkable(self._survey, node, locking=self._by_rows)
+        self._walk(slices.partition_slice(self._survey, node), [node])
+
     def _walk(self, store: slices.SliceStore, nodes: Sequence[Node]) -> None:
         columns = [self._survey.column]
         store.indexed = all(self._dialect.has_index(Table(node.name), columns) for node in nodes)
+        store.rank_with(self._whole_store)
         self._rows = self._row_pruner(store)
 
     def _row_pruner(self, store: slices.SliceStore) -> RowPruner:

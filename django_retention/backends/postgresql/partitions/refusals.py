@@ -3,6 +3,7 @@
 from django.utils.translation import gettext as _
 
 from django_retention.backends.postgresql.partitions.survey import Survey
+from django_retention.backends.postgresql.partitions.tree import Node
 from django_retention.backends.sql.dialect import Sql
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.plans import Plan
@@ -38,6 +39,20 @@ def check_policy(plan: Plan) -> None:
         message = _("%s has delete receivers, which a drop cannot call.") % plan.graph.root.label
         hint = _('Add "signals": False to do without them, or use "strategy": "rows".')
         raise Refusal(Code.STRATEGY, message, hint)
+
+
+def check_walkable(survey: Survey, node: Node, *, locking: bool) -> None:
+    """TimescaleDB can neither lock a compressed row nor give its ctid."""
+    if node.compressed and (locking or "ctid" in survey.dialect.key(survey.plan.graph.root)):
+        message = _("Rows of %s must go one by one, which is not possible while it is compressed.")
+        hint = _("Run decompress_chunk() on it.")
+        raise Refusal(
+            Code.STRATEGY,
+            message % node.name,
+            hint
+            if locking
+            else _("Raise `max_rows` until the chunk fits, or run decompress_chunk() on it."),
+        )
 
 
 def check_tables(survey: Survey) -> None:

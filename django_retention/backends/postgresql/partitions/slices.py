@@ -22,6 +22,11 @@ class SliceStore(SqlStore):
         super().__init__(survey.dialect, replace(survey.plan, expiry=replace(expiry, age=age)))
         self._slice = within
 
+    def rank_with(self, whole: "SliceStore") -> None:
+        """A dry run of `keep_last` ranks the whole table: once, and not for each partition."""
+        if whole.rehearsing:
+            self._newest = whole._newest
+
     def conditions(self, match: Match) -> Iterator[Sql]:
         return (where & self._slice for where in super().conditions(match))
 
@@ -39,9 +44,7 @@ def loose_slice(survey: Survey) -> SliceStore:
 
 def partition_slice(survey: Survey, node: Node) -> SliceStore:
     assert node.bounds
-    # A chunk's range is enough, and compressed chunks have no tableoid to delete by.
-    alone = survey.tree.hypertable and not survey.branched
-    within = Sql("TRUE") if alone else _stored_in(survey, node.family())
+    within = _stored_in(survey, node.family())
     for operator, bound in zip((">=", "<"), node.bounds, strict=True):
         if survey.is_finite(bound):
             within &= _anchored(survey, operator, bound)

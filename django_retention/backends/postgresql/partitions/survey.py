@@ -45,7 +45,11 @@ class Survey:
         self.nodes = self.tree.root.family()
         self._type = self._key_type()
         self._positions, self._cutoff = self._measure()
-        self._indispensable = self._last_of_partman_sets()
+        for node in reversed(self.nodes):  # sub-partitions before their parents
+            if node.parent and node.state is not State.ATTACHED:
+                ours = node.claim and node.parent.range_key == self.column
+                (self.leftovers if ours else self.foreign).append(node)
+        self._indispensable = self._last_of_partman_sets() | self._above_foreign()
         self._visit(self.tree.root, "MINVALUE", dated=False, shared=False, forked=False)
         self.expired.sort(key=lambda node: self._range(node)[::-1])
         self.branched |= self.tree.space_partitioned
@@ -126,6 +130,17 @@ class Survey:
         ]
         return set(filter(self.is_expired, (max(each, key=self._range) for each in sets if each)))
 
+    def _above_foreign(self) -> set[Node]:
+        """A drop of one of these would take a partition that someone else is detaching."""
+        above = set()
+        for foreign in self.foreign:
+            node = foreign.parent
+            while node and node.parent:
+                if node.bounds and node.parent.range_key == self.column and self.is_expired(node):
+                    above.add(node)
+                node = node.parent
+        return above
+
     def _visit(self, node: Node, lower: str, *, dated: bool, shared: bool, forked: bool) -> None:
         """`node` may hold both expired and young rows, from `lower` on."""
         if not node.partitioned and not dated:
@@ -137,8 +152,8 @@ class Survey:
         by_anchor = node.range_key == self.column
         for child in node.children:
             if child.state is not State.ATTACHED:
-                (self.leftovers if child.claim and by_anchor else self.foreign).append(child)
-            elif not by_anchor:
+                continue
+            if not by_anchor:
                 self._visit(child, lower, dated=dated, shared=shared, forked=True)
             elif not child.bounds or child in self._indispensable:
                 self._visit(child, lower, dated=False, shared=forked, forked=forked)

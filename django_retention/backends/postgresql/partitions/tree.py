@@ -35,7 +35,7 @@ CHUNK_BOUND = """coalesce(
     range_{0}_integer::text,
     (range_{0} AT TIME ZONE 'UTC')::text || CASE WHEN isfinite(range_{0}) THEN '+00' ELSE '' END)"""
 CHUNKS = f"""
-SELECT chunk_schema::text, chunk_name::text, {CHUNK_BOUND.format("start")},
+SELECT chunk_schema::text, chunk_name::text, is_compressed, {CHUNK_BOUND.format("start")},
     {CHUNK_BOUND.format("end")}
 FROM timescaledb_information.chunks WHERE {HYPERTABLE}
 """
@@ -58,6 +58,7 @@ class Node:
     # Within a parent that has a range key. As PostgreSQL prints them, or MINVALUE and MAXVALUE.
     bounds: tuple[str, str] | None = None
     state: State = State.ATTACHED
+    compressed: bool = False
     claim: Claim | None = None
     referenced: list[int] = field(default_factory=list)  # the tables that its foreign keys name
     detaches_concurrently: bool = True  # said of a parent
@@ -104,9 +105,12 @@ def read_tree(dialect: Dialect, table: Table) -> Tree:
             node.bounds = found[1], found[2]
         if pending:
             node.state = State.DETACHING
-        if pending or bound == "DEFAULT":
+        if bound == "DEFAULT":
             parent.detaches_concurrently = False
     _add_claims(dialect, nodes)
+    for node in nodes.values():
+        if node.parent and node.state is State.DETACHING and not node.claim:
+            node.parent.detaches_concurrently = False  # only one at a time can be pending
     return Tree(root=root)
 
 
@@ -137,8 +141,8 @@ def _hypertable(dialect: Dialect, root: Node, nodes: dict[int, Node]) -> Tree:
     dimensions = dialect.query(Sql(DIMENSIONS, [root.oid]))
     root.partitioned, root.range_key = True, dimensions[0][0]
     by_name = {node.name: node for node in nodes.values()}
-    for schema, name, lower, upper in dialect.query(Sql(CHUNKS, [root.oid])):
+    for schema, name, compressed, lower, upper in dialect.query(Sql(CHUNKS, [root.oid])):
         if chunk := by_name.get(quoted(schema, name)):
-            chunk.bounds = lower, upper
+            chunk.bounds, chunk.compressed = (lower, upper), compressed
             _adopt(root, chunk)
     return Tree(root=root, hypertable=True, space_partitioned=len(dimensions) > 1)
