@@ -1,5 +1,6 @@
 """What the history says: runs, pauses and holds."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
@@ -62,7 +63,7 @@ def read_activity(policies: Sequence[Policy], seconds: float, reached: Collectio
             with migrated(alias, PruneRun):
                 # First, so that whatever changes meanwhile shows as a new signature.
                 pulse = read_pulse()
-                recent = {policy: recent_runs(policy, RECENT_RUNS) for policy in policies}
+                recent = _recent(policies, alias)
             holds = [hold for hold in rows(Hold).order_by("created_at") if hold.in_force]
             answers.append(Activity(pulse=pulse, recent=recent, holds=holds))
         except Exception as error:
@@ -70,3 +71,20 @@ def read_activity(policies: Sequence[Policy], seconds: float, reached: Collectio
 
     on_each([alias], read, monotonic() + seconds, reached)
     return answers[-1]
+
+
+def _recent(policies: Sequence[Policy], alias: str) -> dict[Policy, list[TableRun]]:
+    """Tables are mostly pruned together, so the latest records serve nearly all in one query."""
+    window = (RECENT_RUNS + 1) * len(policies)
+    records = rows(TableRun, alias).defer("options", "counts", "notices", "lease")
+    latest = list(records.order_by("-started_at")[:window])
+    grouped = defaultdict(list)
+    for record in latest:
+        if record.attempted:
+            grouped[record.policy, record.database, record.table].append(record)
+    recent = {}
+    for policy in policies:
+        found = grouped[policy.name, policy.alias, policy.model._meta.db_table]
+        complete = len(found) >= RECENT_RUNS or len(latest) < window
+        recent[policy] = found[:RECENT_RUNS] if complete else recent_runs(policy, RECENT_RUNS)
+    return recent

@@ -1,12 +1,9 @@
 """What one policy's table holds now. Every query has a time limit, and none counts a big table."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from time import monotonic
-
-from django.db.models import Model, Q, QuerySet
 
 from django_retention.backends.base import Estimate, Outlook, Pruner
 from django_retention.backends.rehearsal import Rehearsal
@@ -19,12 +16,9 @@ from django_retention.engine.job import Job
 from django_retention.engine.planning import Planner
 from django_retention.engine.run import Run
 from django_retention.history.holds import Holds
-from django_retention.plan.expiry import anchor_moment, anchor_value, expiry_of
+from django_retention.plan.expiry import anchor_moment, expiry_of
 from django_retention.plan.plans import Guard, Plan
 from django_retention.status.databases import inspector_for
-
-# Zero dates, infinities and values that are no dates all sort outside these.
-TIMES = datetime(1000, 1, 2, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +55,7 @@ class Measurer:
         self.grace = grace
         self.limits = limits
         self._holds = Holds() if has_history else None
+        self._rehearsal = Rehearsal([])  # makes each pruner a dry one
         cancel = Cancel()
         cancel.set()  # so that planning does not wait for a lock
         self._planner = Planner(Run(options=Options(dry_run=True), cancel=cancel), Faults())
@@ -78,22 +73,34 @@ class Measurer:
         with self.inspector.time_limit(self.limits.lookup):
             found.self_pruning = self.inspector.prunes_itself(policy.model._meta.db_table)
             job, plan = self._plan(policy)
-        if plan is None:
-            found.absent = job.reason is None
-            return
-        with closing(Rehearsal([])) as rehearsal:
-            pruner = job.pruner = self.inspector.backend.pruner(plan, rehearsal)
+            if plan is None:
+                found.absent = job.reason is None
+                return
+            pruner = job.pruner = self.inspector.backend.pruner(plan, self._rehearsal)
+            # Verifying an epoch may search the table, and a row pruner can estimate without.
+            searches = policy.epoch and isinstance(pruner, RowPruner)
+            if not searches:
+                pruner.verify()
+                _estimate(pruner, found)
+        if searches:
             self._try(pruner.verify)
-            found.cutoff, found.notices = pruner.cutoff, pruner.notices
             with self.inspector.time_limit(self.limits.lookup):
-                found.backlog = pruner.estimate()
-            if isinstance(pruner, RowPruner):
-                found.indexed = pruner.store.indexed
-            if self.limits.scans or found.indexed is not False or found.backlog.exact:
-                self._try(lambda: _find_oldest(plan, found))
-            if self._holds:
-                held = self._holds.holds(job)
-                self._try(lambda: self._find_overdue(plan, held, rehearsal, found))
+                _estimate(pruner, found)
+        if (
+            self.limits.scans
+            or found.indexed is not False
+            or (found.backlog and found.backlog.exact)
+        ):
+            self._try(lambda: self._find_oldest(plan, found))
+        if self._holds:
+            held = self._holds.holds(job)
+            if _nothing_before(plan.expiry.cutoff - self.grace, found):
+                found.overdue = False
+            else:
+                self._try(lambda: self._find_overdue(plan, held, found))
+
+    def close(self) -> None:
+        self._rehearsal.close()
 
     def _plan(self, policy: Policy) -> tuple[Job, Plan | None]:
         faults = self._planner.faults = Faults()
@@ -113,17 +120,17 @@ class Measurer:
             if not self.inspector.gave_up(error):
                 raise
 
-    def _find_overdue(
-        self, plan: Plan, held: Sequence[Guard], rehearsal: Rehearsal, found: Measurement
-    ) -> None:
+    def _find_oldest(self, plan: Plan, found: Measurement) -> None:
+        value = self.inspector.lowest_anchor(plan)
+        found.empty = value is None
+        found.oldest = None if value is None else anchor_moment(plan.policy, value)
+
+    def _find_overdue(self, plan: Plan, held: Sequence[Guard], found: Measurement) -> None:
         """Whether a call made one grace period ago would still find something to delete."""
         end = monotonic() + self.limits.search
-        if _nothing_before(plan.expiry.cutoff - self.grace, found):
-            found.overdue = False
-            return
         then = plan.expiry.cutoff + plan.policy.max_age - self.grace
         earlier = replace(plan, expiry=expiry_of(plan.policy, then))
-        pruner: Pruner = self.inspector.backend.pruner(earlier, rehearsal)
+        pruner: Pruner = self.inspector.backend.pruner(earlier, self._rehearsal)
         pruner.verify()
         pruner.hold(held)
         outlook = Outlook.FINISHED if _nothing_before(pruner.cutoff, found) else pruner.look(1)
@@ -137,17 +144,12 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".strip()
 
 
+def _estimate(pruner: Pruner, found: Measurement) -> None:
+    found.cutoff, found.notices = pruner.cutoff, pruner.notices
+    found.backlog = pruner.estimate()
+    if isinstance(pruner, RowPruner):
+        found.indexed = pruner.store.indexed
+
+
 def _nothing_before(moment: datetime, found: Measurement) -> bool:
     return found.empty or (found.oldest is not None and found.oldest > moment)
-
-
-def _find_oldest(plan: Plan, found: Measurement) -> None:
-    policy, anchor = plan.policy, plan.policy.anchor.name
-    first, last = (anchor_value(policy, moment) for moment in TIMES)
-    dated = Q((f"{anchor}__gte", first), (f"{anchor}__lte", last))
-    rows: QuerySet[Model] = QuerySet(policy.model, using=plan.alias)
-    rows = rows.filter(dated & plan.expiry.filter)
-    values = list(rows.order_by(anchor).values_list(anchor, flat=True)[:1])
-    found.empty = not values
-    if values and values[0] is not None:
-        found.oldest = anchor_moment(policy, values[0])

@@ -1,6 +1,7 @@
 """Measures the tables of all policies, within one limit of time."""
 
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
 from time import monotonic
@@ -33,15 +34,14 @@ def survey(
 
     def measure(alias: str) -> None:
         try:
-            measurer = Measurer(alias, grace, limits, has_history=has_history)
-            measurer.inspector.reach(limits.lookup)
+            with closing(Measurer(alias, grace, limits, has_history=has_history)) as measurer:
+                measurer.inspector.reach(limits.lookup)
+                errors[alias] = None
+                for policy in tables[alias]:
+                    if monotonic() < end:
+                        measurer.measure(policy, found[policy])
         except Exception as error:
             errors[alias] = describe(error)
-            return
-        errors[alias] = None
-        for policy in tables[alias]:
-            if monotonic() < end:
-                measurer.measure(policy, found[policy])
 
     on_each(tables, measure, end, reached)
     # Copies, since a late thread goes on writing.

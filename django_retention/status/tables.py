@@ -62,8 +62,8 @@ class TableStatus:
         if self.measured.overdue is not None or self.measured.error:
             return self.measured.overdue
         due = self.measured.cutoff.timestamp() - self.grace.total_seconds()
-        done = [run for run in self.runs if run.state is Outcome.DONE]
-        return False if any(seconds_of(run.cutoff) >= due for run in done) else None
+        done = next((run for run in self.runs if run.state is Outcome.DONE), None)
+        return False if done and seconds_of(done.cutoff) >= due else None
 
     @property
     def halted(self) -> bool:
@@ -121,6 +121,8 @@ class TableStatus:
             remarks.append(describe_pause(self.pause))
         if self.halted and self.measured.self_pruning:
             remarks.append(_("Runs are stopped, but its TTL index is still deleting."))
+        elif self.policy.strategy == "ttl" and self.measured.self_pruning is False:
+            remarks.append(_("Its TTL index is not in place until a run builds it."))
         return [*filter(None, remarks), *self.measured.notices]
 
     def as_json(self) -> dict[str, Any]:

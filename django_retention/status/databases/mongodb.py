@@ -1,11 +1,19 @@
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from datetime import UTC, date, datetime
 from functools import cached_property
 
 import pymongo
+from django.conf import settings
+from django.db.models import DateTimeField
 from pymongo.errors import PyMongoError, ServerSelectionTimeoutError
 
 from django_retention.backends.mongodb.server import Server
-from django_retention.status.databases.base import Inspector, Size
+from django_retention.backends.mongodb.store import MongoStore
+from django_retention.config.anchors import value_field
+from django_retention.plan.expiry import expiry_of
+from django_retention.plan.plans import Plan
+from django_retention.status.databases.base import LATEST, Inspector, Size
 
 
 class MongoDB(Inspector):
@@ -23,6 +31,18 @@ class MongoDB(Inspector):
     def is_timeout(self, error: BaseException) -> bool:
         unreachable = isinstance(error, ServerSelectionTimeoutError)
         return isinstance(error, PyMongoError) and error.timeout and not unreachable
+
+    def lowest_anchor(self, plan: Plan) -> date | float | None:
+        """Through the store, which names the index and does not depend on the engine's SQL."""
+        store = MongoStore(self.server, replace(plan, expiry=expiry_of(plan.policy, LATEST)))
+        store.verify()
+        value = store.anchor_at(None, 0)
+        if value is None or plan.policy.epoch:
+            return value and float(str(value))
+        moment: datetime = datetime.fromisoformat(value) if isinstance(value, str) else value
+        if not isinstance(value_field(plan.policy.anchor), DateTimeField):
+            return moment.date()
+        return moment.replace(tzinfo=moment.tzinfo or UTC) if settings.USE_TZ else moment
 
     def prunes_itself(self, table: str) -> bool:
         return any("expireAfterSeconds" in index for index in self.server.indexes(table))
