@@ -1,15 +1,21 @@
 """Measures the tables of all policies, within one limit of time."""
 
+from collections import deque
 from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
 from time import monotonic
 
+from django.db import connections
+
 from django_retention.config.policies import Policy
 from django_retention.plan.expiry import current_time
 from django_retention.status.measuring import Limits, Measurement, Measurer, describe
 from django_retention.status.threads import no_answer, on_each
+
+TABLES_FOR_MORE_THREADS = 16
+THREADS = 3
 
 
 def survey(
@@ -27,26 +33,39 @@ def survey(
         )
         for policy in policies
     }
-    tables: dict[str, list[Policy]] = {}
+    waiting: dict[str, deque[Policy]] = {}
     for policy in policies:
-        tables.setdefault(policy.alias, []).append(policy)
-    errors: dict[str, str | None] = {alias: no_answer(alias) for alias in tables}
+        waiting.setdefault(policy.alias, deque()).append(policy)
+    answered: set[str] = set()
+    errors = {alias: no_answer(alias) for alias in waiting}
 
     def measure(alias: str) -> None:
         try:
             with closing(Measurer(alias, grace, limits, has_history=has_history)) as measurer:
                 measurer.inspector.reach(limits.lookup)
-                errors[alias] = None
-                for policy in tables[alias]:
-                    if monotonic() < end:
-                        measurer.measure(policy, found[policy])
+                answered.add(alias)
+                while monotonic() < end and (policy := _next(waiting[alias])):
+                    measurer.measure(policy, found[policy])
         except Exception as error:
             errors[alias] = describe(error)
 
-    on_each(tables, measure, end, reached)
+    threads = [alias for alias, queue in waiting.items() for _ in range(_threads(alias, queue))]
+    on_each(threads, measure, end, reached)
     # Copies, since a late thread goes on writing.
     return {
-        policy: replace(found[policy], error=errors[alias] or found[policy].error)
-        for alias in tables
-        for policy in tables[alias]
+        policy: replace(each, error=each.error if policy.alias in answered else errors[policy.alias])
+        for policy, each in found.items()
     }
+
+
+def _threads(alias: str, policies: Collection[Policy]) -> int:
+    """Most of a table's time is spent waiting for the server, where there is one."""
+    many = len(policies) >= TABLES_FOR_MORE_THREADS
+    return THREADS if many and connections[alias].vendor != "sqlite" else 1
+
+
+def _next(queue: deque[Policy]) -> Policy | None:
+    try:
+        return queue.popleft()
+    except IndexError:
+        return None

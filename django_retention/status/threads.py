@@ -1,5 +1,6 @@
 """Asks every database at once, so that one that hangs delays none of the others."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from contextvars import copy_context
 from threading import Thread
@@ -13,7 +14,10 @@ from django.utils.translation import gettext as _
 def on_each(
     aliases: Collection[str], work: Callable[[str], None], end: float, reached: Collection[str]
 ) -> None:
-    """Returns at `end`, even if work goes on. This thread serves those it has just `reached`."""
+    """Returns at `end`, even if work goes on. An alias may be given twice, for two threads.
+
+    This thread serves the databases that it has just `reached`.
+    """
     language = translation.get_language()
 
     def work_apart(alias: str) -> None:
@@ -24,12 +28,13 @@ def on_each(
             connections.close_all()
 
     # Another thread would not see the rows of an open transaction, such as a test's.
-    here = [alias for alias in aliases if alias in reached or connections[alias].in_atomic_block]
+    here = {alias for alias in aliases if alias in reached or connections[alias].in_atomic_block}
+    apart = Counter(aliases) - Counter(here)
     threads = [
         # With this thread's context, where a router or a filter may keep the current tenant.
         Thread(target=copy_context().run, args=(work_apart, alias), daemon=True)
-        for alias in aliases
-        if alias not in here
+        for alias in apart.elements()
+        if not connections[alias].in_atomic_block
     ]
     for thread in threads:
         thread.start()

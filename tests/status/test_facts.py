@@ -8,6 +8,7 @@ from django.db.models import signals
 from django_retention import PruneError, prune, register
 from django_retention.history import controls
 from django_retention.models import Hold, Outcome, PruneRun, TableRun
+from django_retention.status import activity
 from django_retention.status.report import standing_policies
 from tests.core.helpers import after_each_batch, ago, connected, fill, left, once, policy
 from tests.status.helpers import command, complaint, policies, status, statuses
@@ -255,3 +256,13 @@ def test_bad_arguments(settings, arguments, message):
     settings.RETENTION = policy(Event)
     with pytest.raises(CommandError, match=message):
         command(*arguments)
+
+
+def test_a_table_that_is_seldom_pruned_keeps_its_last_run(settings, monkeypatch):
+    monkeypatch.setattr(activity, "RECENT_RUNS", 1)
+    settings.RETENTION = policies(Event, Indexed)
+    fill(Event, old=3)
+    prune(["testapp.Event"])
+    for _ in range(5):
+        prune(["testapp.Indexed"])
+    assert [each["last_run"]["deleted"] for each in statuses()] == [3, 0]

@@ -8,11 +8,12 @@ from django.db.models import BooleanField, Q
 from django.db.models.expressions import RawSQL
 
 from django_retention import prune
+from django_retention.status import survey
 from django_retention.status.databases import inspector_for
 from django_retention.status.report import PAGE, build_report, standing_policies
 from tests.core.helpers import fill, policy, sql
 from tests.status.helpers import complaint, policies, statuses
-from tests.testapp.models import Event, Indexed
+from tests.testapp.models import Event, Indexed, TextKeyed, UuidKeyed
 
 pytestmark = [
     pytest.mark.django_db(transaction=True, databases="__all__"),
@@ -120,3 +121,12 @@ def test_an_unreachable_history(settings, take_down):
     take_down()
     assert (statuses()[0]["backlog"], statuses()[0]["state"]) == (2, "unknown")
     assert complaint().startswith("Runs, pauses and holds cannot be read.")
+
+
+def test_tables_shared_among_threads_are_each_measured(settings, monkeypatch):
+    monkeypatch.setattr(survey, "TABLES_FOR_MORE_THREADS", 1)
+    settings.RETENTION = policies(Event, Indexed, UuidKeyed, TextKeyed)
+    for old, model in enumerate([Event, Indexed, UuidKeyed, TextKeyed]):
+        fill(model, old=old)
+    report = build_report(standing_policies(), PATIENT_PAGE, reached=["default"])
+    assert [table.measured.backlog.rows for table in report.tables] == [0, 1, 2, 3]
