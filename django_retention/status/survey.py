@@ -53,7 +53,9 @@ def survey(
     on_each(threads, measure, end, reached)
     # Copies, since a late thread goes on writing.
     return {
-        policy: replace(each, error=each.error if policy.alias in answered else errors[policy.alias])
+        policy: replace(
+            each, error=each.error if policy.alias in answered else errors[policy.alias]
+        )
         for policy, each in found.items()
     }
 

@@ -59,7 +59,11 @@ def ttl(settings):
 @pytest.mark.databases("mongodb")
 def test_a_ttl_policy_without_its_index_is_behind(ttl):
     fill(Event, old=2)
-    assert (status()["ttl_deleting"], status()["backlog"], status()["state"]) == (False, 2, "behind")
+    assert (status()["ttl_deleting"], status()["backlog"], status()["state"]) == (
+        False,
+        2,
+        "behind",
+    )
     assert "not in place" in command()
 
 
