@@ -5,7 +5,7 @@ from django.contrib.auth.models import Permission, User
 from django.test import Client
 
 from django_retention.admin import progress
-from tests.status.conftest import _clean_slate, other, take_down  # noqa: F401
+from tests.status.conftest import clean_slate, other, take_down  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

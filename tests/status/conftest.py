@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 from django.db import connections
 
-from tests.core.conftest import _clean_slate, other, raw_table  # noqa: F401
+from tests.core.conftest import clean_slate, other, raw_table  # noqa: F401
 
 
 @pytest.fixture
