@@ -16,7 +16,7 @@ help: ## List these targets
 env: $(VENV) ## Build the development environment, .venv
 
 demo: .venv-demo/.ready ## Fill the example project's database and prune it
-	@.venv-demo/bin/python example_project/manage.py demo
+	@.venv-demo/bin/python example_project/manage.py demo --settings=example.mastra_settings
 
 test: $(VENV) ## Every suite on each of its databases; ARGS="core --database mysql" narrows it
 	@$(BIN)/python -m tests.harness.run $(ARGS)

@@ -1,6 +1,8 @@
+import pytest
 import reversion
 from reversion.models import Revision, Version
 
+from django_retention import prune
 from tests.presets.helpers import ago, command, keys_of, left_by
 from tests.presets.library.models import Page
 
@@ -28,3 +30,21 @@ def test_revisions_go_as_under_deleterevisions(prune_at):
     Version.objects.get_for_object(first).last().revert()
     first.refresh_from_db()
     assert first.text == "recent"
+
+
+@pytest.mark.django_db(transaction=True)
+def test_keep_last_keeps_what_deleterevisions_keeps(settings):
+    first, second = Page(), Page()
+    edit([first, second], "shared", 200)
+    for days_ago in range(199, 194, -1):
+        edit([first], f"{days_ago} days ago", days_ago)
+    tables = [Revision, Version]
+    expected = left_by(command("deleterevisions", "--days=90", "--keep=3"), tables)
+    per = ["version__db", "version__content_type", "version__object_id"]
+    policy = {"max_age": "90d", "keep_last": {"count": 3, "per": per}}
+    settings.RETENTION = {"reversion": {"revision": policy}}
+
+    result = prune()[-1]
+
+    assert keys_of(tables) == expected
+    assert (result.deleted, result.skipped, result.notices) == (2, 4, ())
