@@ -1,11 +1,14 @@
 """MongoDB, standalone or as a replica set."""
 
+import warnings
 from contextlib import ExitStack, contextmanager
-
-import pymongo
 
 from tests.servers.conda import conda_bin
 from tests.servers.process import Server, server_folder, wait_until
+
+# djongo's pymongo 3 warns as it is imported, which is before a suite's own filters apply.
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    import pymongo
 
 REPLICA_SET = "retention"
 # Documents under a TTL index expire within a second, and tests may set fail points.

@@ -1,4 +1,4 @@
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from functools import cached_property
@@ -26,11 +26,14 @@ class MongoDB(Inspector):
             self.server.database.command("ping")
 
     def time_limit(self, seconds: float) -> AbstractContextManager[None]:
-        return pymongo.timeout(seconds)
+        # djongo's pymongo 3 has no such limit.
+        return pymongo.timeout(seconds) if pymongo.version_tuple >= (4, 2) else nullcontext()
 
     def is_timeout(self, error: BaseException) -> bool:
         unreachable = isinstance(error, ServerSelectionTimeoutError)
-        return isinstance(error, PyMongoError) and error.timeout and not unreachable
+        return (
+            isinstance(error, PyMongoError) and getattr(error, "timeout", False) and not unreachable
+        )
 
     def lowest_anchor(self, plan: Plan) -> date | float | None:
         """Through the store, which names the index and does not depend on the engine's SQL."""
