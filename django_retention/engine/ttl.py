@@ -50,6 +50,8 @@ class TtlWarden(Watcher):
         for alias in mongodb_aliases():
             try:
                 self._sweep(alias, read_policies(Faults()) if run.options.enabled else ())
+            except AssertionError:  # how Django keeps a test from an alias that it did not ask for
+                continue
             except Exception as error:  # the call's tables may all be on other databases
                 message = _("A TTL index on `%(alias)s` may be deleting with no policy: %(error)s")
                 self._warn(message % {"alias": alias, "error": error})

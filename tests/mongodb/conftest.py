@@ -7,7 +7,6 @@ import pytest
 from django.db import connection, connections
 
 from tests.core.conftest import *  # noqa: F403
-from tests.core.conftest import _clean_slate  # noqa: F401
 from tests.mongodb import helpers  # noqa: F401  It listens only to clients that are made later.
 from tests.testapp.models import Event
 

@@ -9,7 +9,7 @@ from django.db.models import signals
 from django_retention import PruneError, prune
 from django_retention.backends.mongodb import orphans
 from django_retention.models import Hold
-from tests.core.helpers import connected, counts, left, policy
+from tests.core.helpers import connected, counts, fill, left, policy
 from tests.core.test_units import job_policy, jobs
 from tests.mongodb.helpers import failing
 from tests.testapp import models as m
@@ -96,6 +96,15 @@ def test_a_receiver_that_raises_afterwards_is_reported_with_what_went():
     assert "undone" not in str(failure.value)
     assert counts(failure.value.results) == {"line": 2, "step": 2, "job": 2}
     assert left(m.Job) == left(m.Line) == [2]
+
+
+def test_a_receiver_that_puts_a_document_back_ends_the_call():
+    fill(m.Event, 1)
+    with (
+        connected(signals.post_delete, lambda instance, **_: instance.save(), sender=m.Event),
+        pytest.raises(PruneError, match="put a row back"),
+    ):
+        prune(retention=policy(m.Event), max_batches=5)
 
 
 def test_an_archive_is_refused():

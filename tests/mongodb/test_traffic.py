@@ -6,7 +6,7 @@ from django.db.models import signals
 from django_mongodb_backend import transaction
 
 from django_retention import PruneError, prune
-from django_retention.backends.mongodb import documents
+from django_retention.backends.mongodb import deleting
 from tests.core.helpers import (
     after_each_batch,
     ago,
@@ -18,7 +18,7 @@ from tests.core.helpers import (
     prune_root,
 )
 from tests.core.test_units import job_policy, jobs
-from tests.mongodb.helpers import before_command, failing
+from tests.mongodb.helpers import COMMANDS, before_command, failing
 from tests.testapp import models as m
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -80,7 +80,7 @@ def test_a_child_that_moves_at_the_last_moment_keeps_its_own(client):
 def test_a_document_in_an_open_transaction_blocks_nothing_else(
     client, monkeypatch, written, retention
 ):
-    monkeypatch.setattr(documents, "SHORTEST_WAIT_MS", 300)
+    monkeypatch.setattr(deleting, "SHORTEST_WAIT_MS", 300)
     fill(m.Event, 9)
     jobs(9, steps=1, lines=1)
     with client.client.start_session() as session, session.start_transaction():
@@ -123,7 +123,7 @@ def test_a_delete_that_is_never_confirmed_is_an_error(server):
         ("delete", m.Job, {"errorCode": 112}),
         ("delete", m.Step, {"closeConnection": True}),
         ("commitTransaction", None, {"closeConnection": True}),
-        ("commitTransaction", None, {"writeConcernError": {"code": 91, "errmsg": "stopping"}}),
+        ("commitTransaction", None, {"writeConcernError": {"code": 64, "errmsg": "timed out"}}),
     ],
 )
 def test_a_transaction_is_retried_and_counted_once(server, command, model, how):
@@ -161,3 +161,14 @@ def test_a_receivers_queries_are_part_of_the_transaction():
 def test_inside_the_engines_own_atomic_the_call_is_refused():
     with transaction.atomic(), pytest.raises(ImproperlyConfigured, match="inside a transaction"):
         prune(retention=policy(m.Event))
+
+
+@replica_set
+def test_on_a_lone_member_only_the_last_write_waits_for_the_disk(monkeypatch):
+    fill(m.Event, 4)
+    sent = []
+    with monkeypatch.context() as patch:
+        patch.setattr(COMMANDS, "started", lambda event: sent.append(event.command))
+        prune(retention=policy(m.Event, batch_size=2))
+    deletes = [each for each in sent if each.get("delete") == m.Event._meta.db_table]
+    assert [each.get("writeConcern") for each in deletes] == [{"w": 1}, {"w": 1}, None]

@@ -1,23 +1,15 @@
 """The half of a MongoDB store that reads and changes documents by `_id` or by reference."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 from django.db.models import Model, Q, QuerySet
-from pymongo import errors
 
 from django_retention.backends.base import Busy
 from django_retention.backends.mongodb.conditions import all_of
-from django_retention.backends.mongodb.server import (
-    ATTEMPTS,
-    TIME_LIMIT_EXCEEDED,
-    Document,
-    Server,
-    is_failover,
-    translating_errors,
-    unknown_outcome,
-)
+from django_retention.backends.mongodb.deleting import delete_ids
+from django_retention.backends.mongodb.server import Document, Server, translating_errors
 from django_retention.backends.mongodb.values import hashable, stored
 from django_retention.backends.rows.generic import generic_references
 from django_retention.backends.rows.store import Key, Lock, Match, Row, Store
@@ -25,8 +17,6 @@ from django_retention.plan.graph import Edge, Table
 from django_retention.plan.relations import column_of
 
 MOST_VALUES = 10_000  # in one command, which can hold 16 MB
-# Outside a transaction, a delete waits for one that has written its document: up to a minute.
-SHORTEST_WAIT_MS = 1000
 
 
 class Documents(Store):
@@ -39,9 +29,6 @@ class Documents(Store):
     def __init__(self, server: Server) -> None:
         self.server = server
         self.connection = server.connection
-
-    def session(self) -> AbstractContextManager[None]:
-        return nullcontext()
 
     def transaction(self, *, durable: bool) -> AbstractContextManager[None]:
         return self.server.transaction()
@@ -125,59 +112,17 @@ class Documents(Store):
             )
 
     def delete_keys(self, table: Table, keys: Sequence[Key], recheck: Document) -> int:
-        """Outside a transaction. `Busy` means that none went, and an error that it is unknown."""
+        """Outside a transaction. `Busy` means that none went."""
         deleted = 0
         for start in range(0, len(keys), MOST_VALUES):
-            some = self.by_key(table, keys[start : start + MOST_VALUES])
+            ids = [stored(value) for (value,) in keys[start : start + MOST_VALUES]]
             try:
-                deleted += self._delete_counting(some, recheck)
+                deleted += delete_ids(self.server, table.name, ids, recheck)
             except Busy:
                 if not deleted:
                     raise
                 break
         return deleted
-
-    def _delete_counting(self, match: Match, recheck: Document) -> int:
-        """A delete that is cut short has no count, so it is settled by looking at what is left."""
-        (among,) = self.conditions(match)
-        collection = self.server.database[match.table.name]
-        interrupted = False
-        for attempts_left in reversed(range(ATTEMPTS)):
-            try:
-                deleted = self._delete_in_time(match, all_of(among, recheck))
-                if deleted is not None and not interrupted:
-                    return deleted
-                gone = len(match.values) - int(collection.count_documents(among))
-                if deleted is None and not gone:
-                    raise Busy
-                return gone
-            except errors.PyMongoError as error:
-                if not (attempts_left and is_failover(error)):
-                    if interrupted or isinstance(error, errors.ConnectionFailure):
-                        raise unknown_outcome(error) from error
-                    raise
-                interrupted = True
-        raise AssertionError
-
-    def _delete_in_time(self, match: Match, condition: Document) -> int | None:
-        """`None` if time ran out. A command, since `delete_many` takes no time limit."""
-        database = self.server.database
-        options: Document = {
-            "deletes": [{"q": condition, "limit": 0, "hint": "_id_"}],
-            "maxTimeMS": SHORTEST_WAIT_MS + len(match.values),
-        }
-        if concern := database.write_concern.document:
-            options["writeConcern"] = concern
-        try:
-            reply = database.command("delete", match.table.name, **options)
-            for failure in (*reply.get("writeErrors", ()), reply.get("writeConcernError")):
-                if failure:
-                    raise errors.OperationFailure(failure["errmsg"], failure["code"], failure)
-        except errors.OperationFailure as error:
-            if error.code == TIME_LIMIT_EXCEEDED:
-                return None
-            raise
-        return int(reply["n"])
 
     def update(self, match: Match, edge: Edge, value: Any) -> int:
         assert edge.field is not None

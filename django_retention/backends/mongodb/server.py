@@ -14,7 +14,6 @@ from django_retention.backends.base import Busy
 
 Document = dict[str, Any]
 
-TIME_LIMIT_EXCEEDED = 50
 TOO_LARGE_FOR_CACHE = 388
 # The server is shutting down, or is the primary no longer.
 FAILOVER_CODES = {91, 189, 10107, 11600, 11602, 13435, 13436}
@@ -81,6 +80,16 @@ class Server:
     @property
     def has_transactions(self) -> bool:
         return "setName" in self.hello or self.hello.get("msg") == "isdbgrid"
+
+    @cached_property
+    def defers_flush(self) -> bool:
+        """A lone member has no secondary to wait for, and a batch lost in a crash is redone."""
+        members = [*self.hello.get("hosts", ()), *self.hello.get("passives", ())]
+        return len(members) == 1 and not self.database.write_concern.document
+
+    @property
+    def batch_concern(self) -> Document:
+        return {"w": 1} if self.defers_flush else dict(self.database.write_concern.document)
 
     def collections(self, name: str | None = None) -> list[Document]:
         """The catalogue's entries: all, or the one of that name if it exists."""

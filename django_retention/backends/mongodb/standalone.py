@@ -68,6 +68,7 @@ class StandalonePruner(MongoPruner):
         ]
         removal.remove_parents([units.rows[self.plan.graph.root][key] for key in units.parents])
         removal.finish()
+        stayed = self.store.expired(units.parents) if loaded else []
         for table, instances in loaded:
             match = units.by_key(table)
             alive = {each.pk for each in self.store.queryset(self.plan.receivers[table], match)}
@@ -75,6 +76,9 @@ class StandalonePruner(MongoPruner):
                 receivers.after(table, [each for each in instances if each.pk not in alive])
             except ReceiverError as error:  # whose message says that the batch was undone
                 raise error.__cause__ or error from None
+        if loaded and set(self.store.expired(units.parents)).difference(stayed):
+            # It would be found, deleted and counted again, for ever.
+            raise ReceiverError(_("A delete receiver put a row back."))
 
 
 def _counting(removal: Removal, work: Callable[[], None]) -> Batch:

@@ -1,6 +1,7 @@
 """The half of a MongoDB store that finds expired documents, and deletes them with a recheck."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from threading import Event
 from typing import Any
 
@@ -11,6 +12,7 @@ from django.utils.translation import gettext as _
 from django_retention.backends.base import Estimate
 from django_retention.backends.mongodb import indexes
 from django_retention.backends.mongodb.conditions import (
+    NOTHING,
     all_of,
     anchor_column,
     translate,
@@ -41,7 +43,7 @@ class MongoStore(Documents):
         self.condition = all_of(
             self._old, well_formed(self.anchor, self._bound), self._translate(plan.expiry.filter)
         )
-        self.indexed = False
+        self.indexed = self._unflushed = False
         self._in_index: Document = {}
         self._guards: dict[Guard, Document] = {}
         kind = "string" if isinstance(self._bound, str) else "date"
@@ -93,6 +95,15 @@ class MongoStore(Documents):
         name = indexes.usable_index(self.server, self.root.name, [self.anchor])
         self.indexed, self._in_index = name is not None, {"hint": name} if name else {}
 
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        yield
+        if self._unflushed:
+            self._unflushed = False
+            # A write that changes nothing still waits for all earlier ones to reach the disk.
+            with translating_errors():
+                self.server.database[self.root.name].delete_many(NOTHING)
+
     def estimate(self) -> Estimate:
         with translating_errors():
             total = self.server.database[self.root.name].estimated_document_count()
@@ -127,6 +138,7 @@ class MongoStore(Documents):
 
     def delete_expired(self, rows: Span | Sequence[Key]) -> int:
         assert not isinstance(rows, Span)
+        self._unflushed = self.server.defers_flush
         return self.delete_keys(self.root, rows, self.condition)
 
     def expired(self, keys: Sequence[Key]) -> list[Key]:

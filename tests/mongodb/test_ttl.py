@@ -1,0 +1,282 @@
+from datetime import timedelta
+
+import pytest
+from django.core import checks
+from django.core.exceptions import ImproperlyConfigured, ValidationError
+from django.core.management import call_command
+from django.db import connections
+from django.db.models import Q, signals
+
+from django_retention import PruneError, prune, register
+from django_retention.config.faults import Faults
+from django_retention.config.settings import read_policies
+from django_retention.history import controls
+from django_retention.models import Hold, Pause
+from tests.core.helpers import connected, fill, left, policy, prune_root
+from tests.core.test_units import job_policy
+from tests.mongodb.helpers import collection, fail_point, failing, indexes, ttl_ages, wait_until
+from tests.testapp import models as m
+
+pytestmark = [
+    pytest.mark.django_db(transaction=True, databases="__all__"),
+    pytest.mark.usefixtures("bare"),
+]
+
+DAY = 86400
+UNAUTHORIZED = 13
+
+
+def ttl(**options):
+    return policy(m.Event, strategy="ttl", **options)
+
+
+def reported():
+    found = checks.run_checks(tags=["retention"])
+    found += checks.run_checks(tags=["database"], databases=["default", "other"])
+    return [message.id.removeprefix("django_retention.") for message in found]
+
+
+@pytest.fixture
+def in_place(settings, bare):
+    settings.RETENTION = ttl()
+    prune()
+    assert (ttl_ages(m.Event), reported()) == ([30 * DAY], [])
+
+
+@pytest.mark.parametrize(
+    ("source", "survivors"),
+    [
+        (None, [4, 5]),
+        ({"status": "done"}, [1, 4, 5]),
+        (Q(n__in={0, 1, 4}) & (Q(status="open") | Q(n__gt=3)), [0, 2, 3, 4, 5]),
+        ({"epoch__isnull": True, "n__range": (1, 2)}, [0, 2, 3, 4, 5]),
+    ],
+    ids=range(4),
+)
+def test_documents_really_expire(settings, source, survivors):
+    fill(m.Event, 4, 1)
+    m.Event.objects.create(n=5, at=None)
+    m.Event.objects.filter(n=1).update(status="open")
+    m.Event.objects.filter(n=2).update(epoch=1)
+    collection(m.Event).create_index("at")
+    settings.RETENTION = ttl(filter=source)
+    assert prune_root(None, dry_run=True).deleted == 6 - len(survivors)
+    assert ttl_ages(m.Event) == []
+    result = prune_root(None)
+    assert (result.deleted, result.done) == (0, True)
+    assert "was created" in result.notices[0]
+    wait_until(lambda: len(left(m.Event)) <= len(survivors))
+    assert left(m.Event) == survivors
+
+
+def test_indexes_only_creates_it_and_a_part_of_a_second_rounds_up(settings):
+    settings.RETENTION = ttl(max_age="1500ms")
+    call_command("prune_retention", "--indexes-only", verbosity=0)
+    assert ttl_ages(m.Event) == [2]
+
+
+@pytest.mark.usefixtures("in_place")
+@pytest.mark.parametrize(("days", "warnings"), [(10, []), (60, ["W020"])])
+def test_the_age_is_changed_in_place(settings, server, days, warnings):
+    assert "is in place" in prune_root(None).notices[0]
+    settings.RETENTION = ttl(max_age=timedelta(days))
+    assert reported() == warnings
+    with failing(server, "createIndexes", m.Event, "alwaysOn", errorCode=8):
+        assert "was changed" in prune_root(None).notices[0]
+    assert (ttl_ages(m.Event), reported()) == ([days * DAY], [])
+
+
+@pytest.mark.usefixtures("in_place")
+def test_a_role_that_may_not_change_it_builds_it_anew(settings, server):
+    settings.RETENTION = ttl(max_age="60d")
+    with failing(server, "collMod", m.Event, "alwaysOn", errorCode=UNAUTHORIZED):
+        prune()
+    assert ttl_ages(m.Event) == [60 * DAY]
+
+
+def test_an_index_that_cannot_be_built_is_an_error(settings, server):
+    settings.RETENTION = ttl()
+    with (
+        failing(server, "createIndexes", m.Event, "alwaysOn", errorCode=UNAUTHORIZED),
+        pytest.raises(PruneError),
+    ):
+        prune()
+
+
+@pytest.mark.usefixtures("in_place")
+@pytest.mark.parametrize(
+    ("retention", "arguments", "ages"),
+    [
+        ({}, {}, []),
+        (policy(m.Event), {}, []),
+        (ttl(database="other"), {}, []),
+        (ttl(filter={"status": "done"}, max_age="1d"), {}, [DAY]),
+        (ttl(max_age="60d"), {"only": []}, []),
+    ],
+    ids=["gone", "rows", "moved", "filtered", "older"],
+)
+def test_it_does_not_outlive_its_policy(settings, retention, arguments, ages):
+    settings.RETENTION = retention
+    prune(dry_run=True)
+    prune(retention={})
+    assert (ttl_ages(m.Event), reported()) == ([30 * DAY], ["W020"])
+    prune(**arguments)
+    assert (ttl_ages(m.Event), reported()) == (ages, [])
+
+
+@pytest.mark.usefixtures("in_place")
+def test_a_second_alias_of_the_same_database_does_not_remove_it(monkeypatch, caplog):
+    monkeypatch.setattr(connections["other"], "database", connections["default"].database)
+    assert "is in place" in prune_root(None).notices[0]
+    assert (ttl_ages(m.Event), "was removed" in caplog.text) == ([30 * DAY], False)
+
+
+def test_a_per_call_policy_never_creates_one():
+    fill(m.Event, 1, 1)
+    assert (prune_root(ttl()).deleted, ttl_ages(m.Event)) == (1, [])
+
+
+@pytest.mark.usefixtures("in_place")
+def test_a_per_call_policy_deletes_by_batches_and_leaves_it_alone():
+    fill(m.Event, 0, 3)
+    assert prune_root(policy(m.Event, max_age="1h"), max_rows=2).deleted == 2
+    assert ttl_ages(m.Event) == [30 * DAY]
+
+
+@pytest.mark.usefixtures("in_place")
+def test_disabling_removes_it_until_retention_is_enabled_again(settings, caplog):
+    settings.RETENTION_OPTIONS = {"enabled": False}
+    assert prune_root(policy(m.Event)).reason == "disabled"
+    assert (ttl_ages(m.Event), "goes on deleting" in caplog.text) == ([30 * DAY], True)
+    assert (prune_root(None).reason, ttl_ages(m.Event)) == ("disabled", [])
+    settings.RETENTION_OPTIONS = {}
+    prune()
+    assert ttl_ages(m.Event) == [30 * DAY]
+
+
+@pytest.mark.usefixtures("in_place")
+def test_a_table_whose_index_cannot_be_removed_does_not_show_as_stopped(settings, server):
+    settings.RETENTION_OPTIONS = {"enabled": False}
+    with (
+        fail_point(server, "failCommand", failCommands=["dropIndexes"], errorCode=UNAUTHORIZED),
+        pytest.raises(PruneError) as failure,
+    ):
+        prune()
+    assert failure.value.results[0].reason == "error"
+
+
+@pytest.mark.usefixtures("in_place")
+@pytest.mark.parametrize("everything", [True, False])
+def test_a_pause_removes_it_at_once(everything):
+    which = None if everything else read_policies(Faults())[0]
+    controls.pause(which)
+    assert ttl_ages(m.Event) == []
+    assert (prune_root(None).reason, ttl_ages(m.Event)) == ("paused", [])
+    controls.resume(which)
+    assert (prune_root(None).done, ttl_ages(m.Event)) == (True, [30 * DAY])
+
+
+@pytest.mark.usefixtures("in_place")
+def test_a_run_that_finds_a_pause_removes_it():
+    Pause.objects.create(pk=controls.EVERYTHING)
+    assert (prune_root(None).reason, ttl_ages(m.Event)) == ("paused", [])
+
+
+@pytest.mark.usefixtures("in_place")
+def test_a_hold_is_refused_and_one_that_slips_in_removes_it():
+    hold = Hold(model="testapp.Event", reason="a case")
+    with pytest.raises(ValidationError, match="TTL"):
+        hold.save()
+    Hold.objects.bulk_create([hold])
+    with pytest.raises(PruneError, match="cannot be held"):
+        prune()
+    assert ttl_ages(m.Event) == []
+
+
+@pytest.mark.parametrize("strategy", ["rows", "ttl"])
+@pytest.mark.parametrize(
+    ("days", "source", "warns"), [(7, None, True), (30, None, False), (90, {"n": 1}, True)]
+)
+def test_someone_elses_is_never_altered(settings, strategy, days, source, warns):
+    collection(m.Event).create_index("at", name="theirs", expireAfterSeconds=days * DAY)
+    settings.RETENTION = policy(m.Event, strategy=strategy, filter=source)
+    assert any("`theirs`" in notice for notice in prune_root(None).notices) == warns
+    assert reported() == ["W021"] * warns
+    settings.RETENTION = {}
+    prune()
+    assert indexes(m.Event)["theirs"]["expireAfterSeconds"] == days * DAY
+
+
+def only_done():
+    return Q(status="done")
+
+
+def refused(reason):
+    assert reported() == ["E012"]
+    with pytest.raises(ImproperlyConfigured, match=reason):
+        prune()
+    assert ttl_ages(m.Event) == []
+
+
+@pytest.mark.parametrize(
+    ("retention", "reason"),
+    [
+        (ttl(anchor="day"), "not stored as a date and time"),
+        (ttl(anchor="epoch", epoch="ms"), "not stored as a date and time"),
+        (job_policy(strategy="ttl"), "would not follow `testapp.Step.job`"),
+        (policy(m.Link, strategy="ttl"), "would not follow `testapp.Link.previous`"),
+        (ttl(filter=~Q(status="open")), r"needs \$nor"),
+        (ttl(filter={"status__startswith": "d"}), r"needs \$regex"),
+        (ttl(filter=only_done), "filter's function"),
+        (ttl(keep_last={"count": 1}), "ignore `keep_last`"),
+        (ttl(archive="default"), "ignore `archive`"),
+        (ttl(create_index=False), "create_index"),
+        (ttl(max_age="4000w"), "68 years"),
+    ],
+    ids=range(11),
+)
+def test_what_it_cannot_do_is_refused(settings, retention, reason):
+    settings.RETENTION = retention
+    refused(reason)
+
+
+def test_local_times_are_refused(settings):
+    settings.RETENTION, settings.USE_TZ, settings.TIME_ZONE = ttl(), False, "Europe/London"
+    refused("in UTC")
+
+
+def test_declared_protection_is_refused(settings):
+    register(m.Event, anchor="at", protect={"n": 1})
+    settings.RETENTION = ttl()
+    refused("still in use")
+
+
+def test_receivers_are_refused_unless_switched_off(settings):
+    settings.RETENTION = ttl()
+    with connected(signals.pre_delete, lambda **_: None, sender=m.Event):
+        refused("receivers")
+        settings.RETENTION = ttl(signals=False)
+        assert prune_root(None).done
+
+
+def test_another_database_is_refused_by_the_check(settings, monkeypatch):
+    settings.RETENTION = ttl(database="other")
+    monkeypatch.setattr(connections["other"], "vendor", "sqlite")
+    assert [each.id for each in checks.run_checks(tags=["retention"])] == ["django_retention.E012"]
+
+
+@pytest.mark.parametrize(
+    "pacing",
+    [{"window": "00:00-24:00"}, {"max_rows_per_second": 9}, {"max_replica_lag": "1s"}],
+    ids=str,
+)
+def test_pacing_is_refused(settings, pacing):
+    settings.RETENTION = ttl()
+    with pytest.raises(ImproperlyConfigured, match=f"ignore `{next(iter(pacing))}`"):
+        prune(**pacing)
+    assert ttl_ages(m.Event) == []
+
+
+def test_workers_leave_it_to_mongodb(settings):
+    settings.RETENTION = ttl()
+    assert (prune_root(None, workers=3).done, ttl_ages(m.Event)) == (True, [30 * DAY])
