@@ -1,0 +1,35 @@
+"""How much a call asks of the database, counted in statements."""
+
+import time
+
+import pytest
+from django.db import connection
+
+from django_retention import register
+from tests.core.helpers import after_each_batch, fill, left, once, policy, prune_root
+from tests.testapp import models as m
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+def test_the_fast_path_is_one_range_delete_for_each_batch():
+    fill(m.Event, 9, 1)
+    deletes = []
+
+    def note(execute, statement, *args):
+        if statement.startswith("DELETE") and "testapp_event" in statement:
+            deletes.append(statement)
+        return execute(statement, *args)
+
+    with connection.execute_wrapper(note):
+        assert prune_root(policy(m.Event, batch_size=3)).deleted == 9
+    assert [" >= " in statement for statement in deletes] == [True] * 3
+
+
+def test_time_stops_the_search_through_rows_that_stay():
+    fill(m.Event, 5000)
+    register(m.Event, anchor="at", protect={"n__gt": 0})
+    with after_each_batch(once(lambda: time.sleep(0.2))):
+        result = prune_root(policy(m.Event, batch_size=1), max_duration="100ms")
+    assert (result.reason, len(left(m.Event))) == ("max_duration", 4999)
+    assert result.skipped < 4999
