@@ -6,6 +6,7 @@ from django.utils.translation import gettext as _
 
 from django_retention.config.durations import format_duration
 from django_retention.engine.job import Job
+from django_retention.files.fields import fields_in, label_of
 from django_retention.plan.graph import Table
 
 
@@ -26,9 +27,25 @@ def outline(job: Job) -> Line:
         Line(_("%(rows)s would stay: %(why)s") % {"rows": f"{rows:,}", "why": why})
         for why, rows in job.skipped.items()
     ]
+    lines += _keeping(job)
     if job.pruner:
         lines.append(Line(job.pruner.path))
     return Line(heading, lines)
+
+
+def _keeping(job: Job) -> list[Line]:
+    archive, texts = job.policy.archive, []
+    if archive:
+        text = _("Each row is first archived to the storage `%(alias)s`, under %(folder)s/.")
+        texts.append(text % {"alias": archive, "folder": job.graph.root.label})
+    if fields := ", ".join(map(label_of, fields_in(job.graph))):
+        if job.policy.delete_files and archive:
+            texts.append(_("The files of %s move to the archive, unless still in use.") % fields)
+        elif job.policy.delete_files:
+            texts.append(_("The files of %s are removed, unless still in use.") % fields)
+        else:
+            texts.append(_("The files of %s stay in their storage.") % fields)
+    return list(map(Line, texts))
 
 
 def _table(job: Job, table: Table, shown: set[Table]) -> Line:

@@ -13,6 +13,7 @@ from django_retention.backends.rehearsal import Rehearsal
 from django_retention.config.faults import Code, Faults, Refusal
 from django_retention.config.policies import Policy
 from django_retention.engine.job import Job
+from django_retention.engine.keepers import attach_keepers
 from django_retention.engine.patience import patiently
 from django_retention.engine.run import Run
 from django_retention.plan.expiry import check_host_clock, current_time, expiry_of
@@ -59,8 +60,10 @@ def planned(run: Run, policies: Sequence[Policy], faults: Faults) -> Iterator[No
 
 def open_pruner(run: Run, plan: Plan, rehearsal: Rehearsal | None = None) -> Pruner:
     """A verified pruner on this thread's connection."""
-    pruner = backend_for(plan.alias).pruner(plan, rehearsal)
+    backend = backend_for(plan.alias)
+    pruner = backend.pruner(plan, rehearsal)
     pruner.full_batches = run.options.max_batches is not None
+    patiently(lambda: attach_keepers(pruner, backend, run.id), run.cancel)
     patiently(pruner.verify, run.cancel)
     return pruner
 

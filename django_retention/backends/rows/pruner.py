@@ -58,7 +58,8 @@ class RowPruner(Pruner):
 
     @property
     def _needs_units(self) -> bool:
-        involved = self.plan.graph.edges or self.plan.receivers or self._guards or self.keepers
+        keeps = any(not keeper.deletes_directly for keeper in self.keepers)
+        involved = self.plan.graph.edges or self.plan.receivers or self._guards or keeps
         return bool(involved) or not self.store.self_contained
 
     @property
@@ -85,6 +86,8 @@ class RowPruner(Pruner):
             keeper.resume()
         with self.store.session():
             yield
+        for keeper in self.keepers:
+            keeper.finish()
 
     def hold(self, guards: Sequence[Guard]) -> None:
         here = [guard for guard in guards if guard.table in self.plan.graph.tables]
@@ -151,7 +154,10 @@ class RowPruner(Pruner):
             deleted = min(deleted, limit)
         else:
             with self.store.transaction(durable=False):
-                deleted = self.store.delete_expired(rows)
+                if self.keepers:  # only an archive comes this way, and it comes alone
+                    deleted = self.keepers[0].delete_expired(self.store, rows, limit)
+                else:
+                    deleted = self.store.delete_expired(rows)
                 if not 0 < deleted <= limit:
                     raise _NotAsFound
         self._grow(self._most_parents)

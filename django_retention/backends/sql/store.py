@@ -110,12 +110,19 @@ class SqlStore(SqlTables):
         return int(self.dialect.query(statement)[0][0])
 
     def delete_expired(self, rows: Span | Sequence[Key]) -> int:
-        if not isinstance(rows, Span):
-            recheck = self.dialect.recheck(self.root, self._where)
-            return self.delete(self.by_key(self.root, rows), recheck)
-        where = self._within(rows)
-        head = self.dialect.delete_from(*anchor_index(self.plan))
-        return self.dialect.execute(Sql(f"{head} WHERE {where.text}", where.params))
+        columns, conditions = self.expired_among(rows)
+        head = self.dialect.delete_from(self.root, columns)
+        return sum(
+            self.dialect.execute(Sql(f"{head} WHERE {each.text}", each.params))
+            for each in conditions
+        )
+
+    def expired_among(self, rows: Span | Sequence[Key]) -> tuple[Sequence[str], list[Sql]]:
+        """The columns by which the rows are found, and conditions that together name them."""
+        if isinstance(rows, Span):
+            return anchor_index(self.plan)[1], [self._within(rows)]
+        match, recheck = self.by_key(self.root, rows), self.dialect.recheck(self.root, self._where)
+        return match.columns, [where & recheck for where in self.conditions(match)]
 
     def expired(self, keys: Sequence[Key]) -> list[Key]:
         return self._matching_keys(self._expired, self._where, self.by_key(self.root, keys))

@@ -1,0 +1,1 @@
+"""Stores rows before they are deleted, and loads them back. See docs/archive.md."""

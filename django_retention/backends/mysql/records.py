@@ -1,0 +1,132 @@
+"""Records on MySQL and MariaDB, whose JSON functions disagree, and give NULL for a large value."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from django_retention.backends.mysql.catalogue import locate, quoted
+from django_retention.backends.records import Column, Record, Reference
+from django_retention.backends.rows.store import Row
+from django_retention.backends.sql.dialect import Sql
+from django_retention.backends.sql.records import SqlRecords
+from django_retention.config.faults import Code, Refusal
+from django_retention.plan.graph import Table
+
+COLUMNS = """
+SELECT column_name, data_type, COALESCE(generation_expression, '') != '',
+       is_nullable = 'NO' AND column_default IS NULL AND INSTR(extra, 'auto_increment') = 0
+FROM information_schema.columns WHERE table_schema = %s AND table_name = %s
+ORDER BY ordinal_position
+"""
+BEYOND_CONNECTION = """
+SELECT column_name FROM information_schema.columns
+WHERE table_schema = %s AND table_name = %s AND @@character_set_results != 'utf8mb4'
+  AND (data_type = 'json' OR character_set_name != @@character_set_results
+       AND character_set_name NOT IN ('ascii', 'latin1'))
+"""
+KEYS = """
+SELECT constraint_name, referenced_table_schema, referenced_table_name,
+       column_name, referenced_column_name
+FROM information_schema.key_column_usage WHERE table_schema = %s AND table_name = %s
+ORDER BY constraint_name, ordinal_position
+"""
+# A TIMESTAMP is shown in the session's zone, where an hour of each autumn is ambiguous.
+IN_UTC = """IF(UNIX_TIMESTAMP({0}) = 0, CAST({0} AS CHAR), CAST(
+TIMESTAMP'1970-01-01 00:00:00' + INTERVAL UNIX_TIMESTAMP({0}) * 1000000 MICROSECOND AS CHAR))"""
+OUTPUTS = {
+    **dict.fromkeys(["date", "datetime", "time", "decimal"], "CAST({0} AS CHAR)"),
+    "timestamp": IN_UTC,
+    "float": "{0} + 0e0",  # as a FLOAT it would be cut to six digits
+    "bit": "CAST({0} AS UNSIGNED)",
+}
+ENCODER = json.JSONEncoder(
+    ensure_ascii=False,
+    separators=(",", ":"),
+    check_circular=False,
+    default=lambda value: {"hex": value.hex()},
+)
+
+
+class MySQLRecords(SqlRecords):
+    vendor = "mysql"
+
+    def verify(self, table: Table) -> None:
+        for (name,) in self._catalogue(BEYOND_CONNECTION, table):
+            message = _("%(table)s.%(column)s can hold characters that the connection cannot read.")
+            hint = _('Set "charset": "utf8mb4" in the database\'s OPTIONS.')
+            raise Refusal(Code.DATABASE, message % {"table": table.name, "column": name}, hint)
+
+    def read_columns(self, table: Table) -> list[Column]:
+        return [Column(*row) for row in self._catalogue(COLUMNS, table)]
+
+    def primary_key(self, table: Table) -> tuple[str, ...]:
+        return tuple(row[3] for row in self._catalogue(KEYS, table) if row[0] == "PRIMARY")
+
+    def references(self, table: Table) -> Sequence[Reference]:
+        rows = [row for row in self._catalogue(KEYS, table) if row[2]]
+        references = []
+        for (_name, schema, name), parts in groupby(rows, key=lambda row: row[:3]):
+            columns, theirs = zip(*(part[3:] for part in parts), strict=True)
+            parent = Table(name if schema == self._schema else quoted(schema, name))
+            references.append(Reference(columns=columns, parent=parent, parent_columns=theirs))
+        return references
+
+    def select(self, table: Table, outputs: Sequence[str], source: str, where: Sql) -> list[Row]:
+        columns, width = self.columns(table), len(outputs)
+        values = (
+            OUTPUTS.get(column.type, "{0}").format(self.dialect.column(table, name))
+            for name, column in columns.items()
+        )
+        text = f"SELECT {', '.join([*outputs, *values])} FROM {source} WHERE {where.text}"
+        return [
+            (*row[:width], ENCODER.encode(dict(zip(columns, row[width:], strict=True))))
+            for row in self.dialect.query(Sql(text, where.params))
+        ]
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        (mode,) = self.dialect.query(Sql("SELECT @@sql_mode"))[0]
+        # What the table once held it must take back, and what no longer fits must not be cut.
+        flags = {*mode.split(","), "NO_AUTO_VALUE_ON_ZERO", "STRICT_ALL_TABLES"}
+        flags -= {"", "NO_ZERO_DATE", "NO_ZERO_IN_DATE", "TRADITIONAL"}
+        with (
+            self.dialect.session(),
+            self._setting("time_zone", "+00:00"),
+            self._setting("sql_mode", ",".join(flags)),
+        ):
+            yield
+
+    @contextmanager
+    def transaction(self, *, cyclic: bool, silenced: Collection[Table]) -> Iterator[None]:
+        unchecked = self._setting("foreign_key_checks", 0) if cyclic else nullcontext()
+        with unchecked, self.dialect.transaction(durable=True):
+            yield
+
+    def insert(self, table: Table, records: Sequence[Record], extra: Mapping[str, Any]) -> None:
+        names = [*records[0], *extra]
+        text = f"{self.head(table, names)} VALUES ({', '.join(['%s'] * len(names))})"
+        rows = [[*map(self.param, record.values()), *extra.values()] for record in records]
+        with self.dialect.translating_errors(), self.dialect.cursor() as cursor:
+            cursor.executemany(text, rows)
+
+    @contextmanager
+    def _setting(self, name: str, value: object) -> Iterator[None]:
+        saved = self.dialect.query(Sql(f"SELECT @@{name}"))[0]
+        self.dialect.execute(Sql(f"SET SESSION {name} = %s", [value]))
+        try:
+            yield
+        finally:
+            if self.connection.connection and self.connection.is_usable():
+                self.dialect.execute(Sql(f"SET SESSION {name} = %s", saved))
+
+    @cached_property
+    def _schema(self) -> str:
+        return str(self.dialect.query(Sql("SELECT DATABASE()"))[0][0])
+
+    def _catalogue(self, query: str, table: Table) -> list[Row]:
+        return self.dialect.query(Sql(query, locate(table.name, self._schema)))

@@ -1,0 +1,156 @@
+"""Records on PostgreSQL, which writes and reads the JSON itself."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
+
+from django.utils.translation import gettext as _
+
+from django_retention.backends.postgresql.catalogue import FAMILY, quoted, regclass
+from django_retention.backends.records import Column, Record
+from django_retention.backends.rows.store import Key, Row, Span, Store
+from django_retention.backends.sql.dialect import Sql
+from django_retention.backends.sql.records import SqlRecords
+from django_retention.backends.sql.store import SqlStore
+from django_retention.config.faults import Code, Refusal
+from django_retention.plan.graph import Table
+
+# Any other type goes as its text: as JSON, a decimal would be read as a float, an array would
+# lose its bounds, and a JSON null could not be told from NULL.
+EXACT_AS_JSON = {
+    *("boolean", "smallint", "integer", "bigint", "text", "character varying", "uuid", "date"),
+    *("timestamp with time zone", "timestamp without time zone"),
+}
+FLOATS = {"real", "double precision"}
+EXACT_OUTPUT = "SET LOCAL extra_float_digits = 3; SET LOCAL IntervalStyle = postgres; "
+
+COLUMNS = """
+SELECT attname::text, format_type(atttypid, -1), attgenerated <> '',
+       attnotnull AND NOT atthasdef AND attidentity = ''
+FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped
+ORDER BY attnum
+"""
+PRIMARY_KEY = """
+SELECT attname::text FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid
+WHERE conrelid = to_regclass(%s) AND contype = 'p' AND attnum = ANY(conkey) ORDER BY attnum
+"""
+WIDER_CHILD = f"""{FAMILY}
+SELECT attrelid::regclass::text FROM pg_attribute
+WHERE attrelid = ANY(ARRAY(SELECT oid FROM family)) AND attnum > 0 AND NOT attisdropped
+  AND attname::text <> ALL(%s) LIMIT 1
+"""
+# Enabled, BEFORE INSERT and FOR EACH ROW, on a table that we may alter.
+TRIGGERS = """
+SELECT tgname::text FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid
+WHERE tgrelid = to_regclass(%s) AND tgenabled = 'O' AND tgtype & 7 = 7 AND NOT tgisinternal
+  AND pg_has_role(relowner, 'USAGE') AND NOT relhassubclass
+"""
+CATCH_UP = """
+SELECT setval(name, %s) FROM pg_get_serial_sequence(%s, %s) name
+WHERE CASE WHEN has_sequence_privilege(name, 'UPDATE')
+            AND has_sequence_privilege(name, 'SELECT, USAGE')
+      THEN %s > coalesce(pg_sequence_last_value(name), (
+          SELECT seqstart - 1 FROM pg_sequence WHERE seqrelid = name::regclass))
+       AND (SELECT seqincrement > 0 FROM pg_sequence WHERE seqrelid = name::regclass) END
+"""
+
+
+class PostgreSQLRecords(SqlRecords):
+    vendor = "postgresql"
+
+    def verify(self, table: Table) -> None:
+        names = [*regclass(self.dialect, table), list(self.columns(table))]
+        for (child,) in self.dialect.query(Sql(WIDER_CHILD, names)):
+            message = _("%(child)s inherits from %(table)s, and its own columns would be lost.")
+            hint = _("Archive it under a policy of its own, and detach it from its parent.")
+            raise Refusal(Code.TABLE, message % {"child": child, "table": table.name}, hint)
+
+    def read_columns(self, table: Table) -> list[Column]:
+        return [Column(*row) for row in self._catalogue(COLUMNS, table)]
+
+    def primary_key(self, table: Table) -> tuple[str, ...]:
+        return tuple(name for (name,) in self._catalogue(PRIMARY_KEY, table))
+
+    def rewrites_inserts(self, table: Table) -> bool:
+        return bool(self._catalogue(TRIGGERS, table))
+
+    def select(self, table: Table, outputs: Sequence[str], source: str, where: Sql) -> list[Row]:
+        selected = ", ".join([*outputs, "row_to_json(retention_row.*)::text"])
+        sources = f"{source}, LATERAL (SELECT {self._outputs(table)}) retention_row"
+        text = f"{EXACT_OUTPUT}SELECT {selected} FROM {sources} WHERE {where.text}"
+        return self.dialect.query(Sql(text, where.params))
+
+    def take(self, table: Table, store: Store, rows: Span | Sequence[Key]) -> list[str]:
+        self.follow_migrations(table)
+        columns, conditions = cast("SqlStore", store).expired_among(rows)
+        head = f"{EXACT_OUTPUT}WITH retention_row AS ({self.dialect.delete_from(table, columns)}"
+        tail = (
+            f"RETURNING {self._outputs(table)}) "
+            "SELECT row_to_json(retention_row.*)::text FROM retention_row"
+        )
+        return [
+            text
+            for where in conditions
+            for (text,) in self.dialect.query(
+                Sql(f"{head} WHERE {where.text} {tail}", where.params)
+            )
+        ]
+
+    @contextmanager
+    def transaction(self, *, cyclic: bool, silenced: Collection[Table]) -> Iterator[None]:
+        with self.dialect.transaction(durable=True):
+            # No other session sees them off: they are on again before the commit.
+            switches = [
+                (self.dialect.quote(table.name), self._name(name))
+                for table in silenced
+                for (name,) in self._catalogue(TRIGGERS, table)
+            ]
+            for table_name, name in switches:
+                self.dialect.execute(Sql(f"ALTER TABLE {table_name} DISABLE TRIGGER {name}"))
+            if cyclic:
+                self.dialect.execute(Sql("SET CONSTRAINTS ALL DEFERRED"))
+            yield
+            if switches:
+                self.dialect.execute(Sql("SET CONSTRAINTS ALL IMMEDIATE"))
+            for table_name, name in switches:
+                self.dialect.execute(Sql(f"ALTER TABLE {table_name} ENABLE TRIGGER {name}"))
+
+    def insert(self, table: Table, records: Sequence[Record], extra: Mapping[str, Any]) -> None:
+        columns, names = self.columns(table), list(records[0])
+        sources = [*(f"archived.{self._name(name)}" for name in names), *["%s"] * len(extra)]
+        values = ", ".join(
+            f"({source})::{columns[name].type.replace('%', '%%')}"
+            for source, name in zip(sources, [*names, *extra], strict=True)
+        )
+        shape = ", ".join(f"{self._name(name)} text" for name in names)
+        text = (
+            f"{self.head(table, [*names, *extra])} OVERRIDING SYSTEM VALUE "
+            f"SELECT {values} FROM json_to_recordset(%s) AS archived({shape})"
+        )
+        self.dialect.execute(Sql(text, [*extra.values(), json.dumps(records, ensure_ascii=False)]))
+        for name in self.primary_key(table):
+            # In a new database the sequence would later hand out these keys again.
+            if type(records[0].get(name)) is int:
+                highest = max(record[name] for record in records)
+                place = [*regclass(self.dialect, table), name]
+                self.dialect.query(Sql(CATCH_UP, [highest, *place, highest]))
+
+    def param(self, value: Any) -> str:
+        return value if isinstance(value, str) else json.dumps(value)
+
+    def _outputs(self, table: Table) -> str:
+        def output(column: Column) -> str:
+            value = f"{self.dialect.quote(table.name)}.{self._name(column.name)}"
+            if column.type in FLOATS:  # most readers take -0 for the integer
+                return f"CASE {value}::text WHEN '-0' THEN '-0.0'::json ELSE to_json({value}) END"
+            return value if column.type in EXACT_AS_JSON else f"{value}::text"
+
+        columns = self.columns(table).values()
+        return ", ".join(f"{output(each)} AS {self._name(each.name)}" for each in columns)
+
+    def _name(self, name: str) -> str:
+        return quoted(name).replace("%", "%%")
+
+    def _catalogue(self, query: str, table: Table) -> list[Row]:
+        return self.dialect.query(Sql(query, regclass(self.dialect, table)))

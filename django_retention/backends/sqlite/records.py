@@ -1,0 +1,94 @@
+"""Records on SQLite, where each value has a type of its own, whatever its column declares."""
+
+import json
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from django.db import OperationalError
+
+from django_retention.backends.records import Column, Record
+from django_retention.backends.rows.store import Row
+from django_retention.backends.sql.dialect import Sql
+from django_retention.backends.sql.records import SqlRecords
+from django_retention.backends.sqlite.backend import _bare
+from django_retention.plan.graph import Table
+
+COLUMNS = """
+SELECT name, type, hidden > 1, "notnull" AND dflt_value IS NULL AND NOT hidden
+FROM pragma_table_xinfo(%s) WHERE hidden != 1 ORDER BY cid
+"""
+PRIMARY_KEY = "SELECT name FROM pragma_table_info(%s) WHERE pk ORDER BY pk"
+# Numbers are left to Python, since SQLite prints only 15 digits of a float.
+AS_JSON = """CASE typeof({0})
+WHEN 'integer' THEN {0} WHEN 'text' THEN json_quote({0} || '') WHEN 'null' THEN 'null'
+WHEN 'blob' THEN '{{"hex":"' || lower(hex({0})) || '"}}'
+ELSE CASE {0} WHEN 9e999 THEN '{{"float":"inf"}}' WHEN -9e999 THEN '{{"float":"-inf"}}' ELSE {0} END
+END"""
+
+
+class SQLiteRecords(SqlRecords):
+    vendor = "sqlite"
+
+    def read_columns(self, table: Table) -> list[Column]:
+        return [Column(*row) for row in self.dialect.query(Sql(COLUMNS, [_bare(table)]))]
+
+    def primary_key(self, table: Table) -> tuple[str, ...]:
+        return tuple(name for (name,) in self.dialect.query(Sql(PRIMARY_KEY, [_bare(table)])))
+
+    def select(self, table: Table, outputs: Sequence[str], source: str, where: Sql) -> list[Row]:
+        names, width = self.columns(table), len(outputs)
+        values = (AS_JSON.format(self.dialect.column(table, name)) for name in names)
+        text = f"SELECT {', '.join([*outputs, *values])} FROM {source} WHERE {where.text}"
+        pairs = (json.dumps(name, ensure_ascii=False).replace("%", "%%") + ":%s" for name in names)
+        template = "{" + ",".join(pairs) + "}"
+        rows = self._query(Sql(text, where.params))
+        return [(*row[:width], template % row[width:]) for row in rows]
+
+    def insert(self, table: Table, records: Sequence[Record], extra: Mapping[str, Any]) -> None:
+        head = self.head(table, [*records[0], *extra])
+        # OR ABORT, or a table's own ON CONFLICT REPLACE would overwrite a live row.
+        head = head.replace("INSERT", "INSERT OR ABORT", 1)
+        rows = ([*map(self.param, record.values()), *extra.values()] for record in records)
+        with self.dialect.translating_errors(), self.dialect.cursor() as cursor:
+            for raw, alike in groupby(rows, key=lambda row: [_is_raw(value) for value in row]):
+                marks = ", ".join("CAST(%s AS TEXT)" if each else "%s" for each in raw)
+                values = list(map(_encoded if any(raw) else list, alike))
+                cursor.executemany(f"{head} VALUES ({marks})", values)
+
+    def param(self, value: Any) -> Any:
+        if isinstance(value, dict) and "float" in value:
+            return float(value["float"])
+        return super().param(value)
+
+    def _query(self, statement: Sql) -> list[Row]:
+        try:
+            return self.dialect.query(statement)
+        except OperationalError as error:
+            if not str(error).startswith("Could not decode to UTF-8"):
+                raise
+        # SQLite stores any bytes as text.
+        driver = self.connection.connection
+        usual, driver.text_factory = driver.text_factory, _decode
+        try:
+            return self.dialect.query(statement)
+        finally:
+            driver.text_factory = usual
+
+
+def _decode(raw: bytes) -> str:
+    return raw.decode(errors="surrogateescape")
+
+
+def _is_raw(value: object) -> bool:
+    """Whether it is text that was not UTF-8."""
+    if isinstance(value, str) and not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            return True
+    return False
+
+
+def _encoded(row: Sequence[Any]) -> list[Any]:
+    return [each.encode(errors="surrogateescape") if _is_raw(each) else each for each in row]

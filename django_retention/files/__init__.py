@@ -1,0 +1,1 @@
+"""Removes the files of deleted rows. See docs/files.md."""

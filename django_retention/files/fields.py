@@ -1,0 +1,47 @@
+"""File fields, and where their storages keep a name."""
+
+import posixpath
+from collections.abc import Iterator
+from pathlib import Path
+
+from django.apps import apps
+from django.core.files.storage import FileSystemStorage, Storage
+from django.db.models import FileField
+
+from django_retention.plan.graph import Graph, Table
+from django_retention.plan.relations import table_of
+
+
+def label_of(field: FileField) -> str:
+    return f"{field.model._meta.label}.{field.name}"
+
+
+def fields_of(table: Table) -> list[FileField]:
+    fields = table.model._meta.local_concrete_fields if table.model else ()
+    return [field for field in fields if isinstance(field, FileField)]
+
+
+def fields_in(graph: Graph) -> list[FileField]:
+    return [field for table in reversed(graph.tables) for field in fields_of(table)]
+
+
+def every_field() -> Iterator[FileField]:
+    for model in apps.get_models():
+        if not model._meta.proxy:
+            yield from fields_of(table_of(model))
+
+
+def root_of(storage: Storage) -> str:
+    """A prefix that makes a name the same in all storages that reach the same file.
+
+    Storages of an unknown kind all look alike, so that in doubt a file stays.
+    """
+    if isinstance(storage, FileSystemStorage):
+        return f"file:{Path(storage.location).resolve().as_posix().rstrip('/')}/"
+    bucket = getattr(storage, "bucket_name", None) or getattr(storage, "azure_container", "")
+    location = str(getattr(storage, "location", "") if bucket else "").strip("/")
+    return f"{bucket}:{location}/" if location else f"{bucket}:"
+
+
+def place_of(root: str, name: str) -> str:
+    return root + posixpath.normpath(name)

@@ -1,0 +1,40 @@
+"""The note of a batch's files, written before the batch commits and kept until they are gone."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from django.db.models import FileField, QuerySet
+
+from django_retention.files.fields import every_field, label_of
+from django_retention.history.database import rows
+from django_retention.models import PendingRemoval
+
+
+def pending(**filters: Any) -> QuerySet[PendingRemoval]:
+    return rows(PendingRemoval).filter(**filters)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Note:
+    names: dict[str, list[str]]  # by the label of their field
+    written_at: float
+    archive: str | None = None
+    folder: str = ""  # of the archive, for the copies
+
+    @classmethod
+    def of(cls, removal: PendingRemoval) -> Self:
+        return cls(**json.loads(removal.files))
+
+    def as_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    def __len__(self) -> int:
+        return sum(map(len, self.names.values()))
+
+    def __iter__(self) -> Iterator[tuple[FileField, str]]:
+        """The files of a field that no longer exists are left out: their storage is unknown."""
+        for field in every_field():
+            for name in self.names.get(label_of(field), ()):
+                yield field, name
