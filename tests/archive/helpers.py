@@ -71,7 +71,7 @@ def _rows(name):
         from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
 
         collection = connection.database.get_collection(name, DEFAULT_RAW_BSON_OPTIONS)
-        return [document.raw for document in collection.find()]
+        return [bytes(document.raw) for document in collection.find()]
     name = connection.ops.quote_name(name)
     columns = "whole::text" if connection.vendor == "postgresql" else "*"
     return sql(f"SELECT {columns} FROM {name} whole")

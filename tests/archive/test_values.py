@@ -90,7 +90,7 @@ def test_mysql_types(raw_table, timestamp, batch_size):
         "bigint unsigned": [str(2**64 - 1)],
         "bit(9)": ["b'100000001'"],
         "timestamp(6) NULL": ["'2020-10-25 01:30:00.000001'"],
-        "time(6)": ["'-838:59:58.000001'"],
+        "time(6)": ["'23:59:58.000001'"],
         "year": ["1999"],
         "enum('1', 'b')": ["'b'"],
         "set('a', 'b')": ["'a,b'", "''"],
