@@ -33,18 +33,18 @@ def test_revisions_go_as_under_deleterevisions(prune_at):
 
 
 @pytest.mark.django_db(transaction=True)
-def test_keep_last_keeps_what_deleterevisions_keeps(settings):
+def test_keep_last_spares_the_newest_versions_of_each_object(settings):
     first, second = Page(), Page()
     edit([first, second], "shared", 200)
     for days_ago in range(199, 194, -1):
         edit([first], f"{days_ago} days ago", days_ago)
-    tables = [Revision, Version]
-    expected = left_by(command("deleterevisions", "--days=90", "--keep=3"), tables)
     per = ["version__db", "version__content_type", "version__object_id"]
     policy = {"max_age": "90d", "keep_last": {"count": 3, "per": per}}
     settings.RETENTION = {"reversion": {"revision": policy}}
 
     result = prune()[-1]
 
-    assert keys_of(tables) == expected
+    texts = [version.field_dict["text"] for version in Version.objects.get_for_object(first)]
+    assert texts == ["195 days ago", "196 days ago", "197 days ago", "shared"]
+    assert Version.objects.get_for_object(second).count() == 1
     assert (result.deleted, result.skipped, result.notices) == (2, 4, ())
