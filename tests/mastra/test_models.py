@@ -50,13 +50,16 @@ def test_times_are_read_and_compared_exactly(original, readable, settings, model
 
 
 @each_stored_form
-def test_times_can_be_written_and_taken_apart(store, model, field):
+def test_times_can_be_written_and_taken_apart(store, server, model, field):
     row = model.objects.filter(id="young")
     assert row.update(**{field: LONG_AGO}) == 1
 
     assert getattr(row.get(), field) == LONG_AGO
     # 23:30 on New Year's Eve in the project's zone.
-    for part, value in {"year": 2020, "date": LONG_AGO.date(), "hour": 23}.items():
+    parts = {"year": 2020, "day": 31, "hour": 23}
+    if server.vendor != "mongodb":  # whose backend for Django 5.2 has no dates in a time zone
+        parts["date"] = LONG_AGO.date()
+    for part, value in parts.items():
         assert model.objects.get(**{f"{field}__{part}": value}).id == "young"
 
 
