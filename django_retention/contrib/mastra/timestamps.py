@@ -112,6 +112,12 @@ class Before(LessThan):
         sql = f"({lhs} < {rhs} AND julianday({lhs}) < julianday({rhs}))"
         return sql, (*lhs_params, *rhs_params) * 2
 
+    def as_mql(self, compiler: SQLCompiler, connection: BaseDatabaseWrapper, **options: Any) -> Any:
+        if connection.vendor == MONGODB:
+            return super().as_mql(compiler, connection, **options)  # type: ignore[misc]
+        field = self.lhs.target  # djongo gives lookups no `as_mql` to inherit
+        return {field.column: {"$lt": field.get_db_prep_value(self.rhs, connection)}}
+
 
 class MirrorCol(Col):
     target: MirroredTimestamp
