@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from hashlib import sha256
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -62,7 +62,26 @@ def attempt(alias: str) -> Iterator[None]:
                 stack.enter_context(transaction.atomic(alias))
             elif not backend.has_row_locks:
                 stack.enter_context(backend.session())
+        else:
+            stack.enter_context(_on_the_primary(backend.connection))
         yield
+
+
+@contextmanager
+def _on_the_primary(connection: Any) -> Iterator[None]:
+    """A MongoDB alias may prefer secondaries, and Django's queries cannot say otherwise."""
+    from django_retention.backends.mongodb.server import Server, translating_errors
+
+    server = Server(connection)
+    name = "connection" if server.is_djongo else "database"
+    primary = server.database
+    theirs = getattr(connection, name)
+    setattr(connection, name, primary)
+    try:
+        with translating_errors():
+            yield
+    finally:
+        setattr(connection, name, theirs)
 
 
 @contextmanager

@@ -68,12 +68,14 @@ def _conditions(job: Job, hold: Terms) -> Iterator[tuple[Table, Q]]:
     held: QuerySet[Any] = QuerySet(model).filter(condition)
     for table in tables:
         own = table.model is concrete(model)
-        yield table, condition if own else _among(table, model._meta.pk, held, "pk")
+        yield table, condition if own else _among(table, model._meta.pk, held.values("pk"))
     # Deleting a row that the match reads or points at would let the held rows go.
-    for path, field in relations_of(model, hold.match):
+    for path, field, keys in relations_of(model, hold.match):
         if not any(e.field is field and (e.deletes or e.protects) for e in job.graph.edges):
-            for table in _tables_of(job, field.related_model):
-                yield table, _among(table, field.related_model._meta.pk, held, f"{path}__pk")
+            target = field.path_infos[-1].target_fields[0]
+            values = keys or held.values(f"{path}__{target.name}")
+            for table in _tables_of(job, target.model):
+                yield table, _among(table, target, values)
 
 
 def _tables_of(job: Job, model: type[Model]) -> list[Table]:
@@ -95,10 +97,10 @@ def _same_name(table: Table, name: str) -> bool:
     return bare(table.name) == bare(name)
 
 
-def _among(table: Table, key: Any, held: QuerySet[Any], path: str) -> Q:
+def _among(table: Table, key: Any, values: object) -> Q:
     for field in table.model._meta.local_concrete_fields if table.model else ():
         if field.column == key.column:
-            return Q((f"{field.name}__in", held.values(path)))
+            return Q((f"{field.name}__in", values))
     message = _("%(table)s is also reached as %(label)s, which lacks its key.")
     raise Refusal(Code.TABLE, message % {"table": table.name, "label": table.label}, "")
 

@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator, Mapping
 from datetime import date, time
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.apps import apps
 from django.core.exceptions import ValidationError
+from django.db import connections, router
 from django.db.models import Model, Q
 from django.db.models.constants import LOOKUP_SEP
 from django.db.models.sql import Query
@@ -25,6 +26,12 @@ MOST_VALUES = 1000
 DEEPEST = 20
 
 
+class Relation(NamedTuple):
+    path: str
+    field: Any
+    keys: list[Any] | None  # of the rows that it points at, if the match spells them out
+
+
 def validate(label: str, match: object) -> type[Model]:
     try:
         model = model_of(label)
@@ -32,7 +39,7 @@ def validate(label: str, match: object) -> type[Model]:
     except Refusal as refusal:
         raise ValidationError({"model": str(refusal)}) from refusal
     try:
-        condition_of(model, match)
+        _check_database_can_apply(model, condition_of(model, match))
     except Refusal as refusal:
         raise ValidationError({"match": str(refusal)}) from refusal
     return model
@@ -65,16 +72,18 @@ def size_of(match: Mapping[str, Any]) -> int:
     return sum(len(value) if isinstance(value, list) else 1 for value in match.values())
 
 
-def relations_of(model: type[Model], match: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The path and field of each relation that the match reads or passes through."""
+def relations_of(model: type[Model], match: Mapping[str, Any]) -> Iterator[Relation]:
+    """Each relation that the match reads or passes through."""
     query = Query(model)
-    for lookup in match:
+    for lookup, value in match.items():
         names = lookup.strip().split(LOOKUP_SEP)
         for length in range(1, len(names) + 1):
             _path, field, _targets, rest = query.names_to_path(names[:length], model._meta)
             if rest or not field.is_relation:
                 break
-            yield LOOKUP_SEP.join(names[:length]), field
+            test = LOOKUP_SEP.join(names[length:]) or "exact"
+            keys = {"exact": [value], "in": value, "isnull": [None] if value else None}.get(test)
+            yield Relation(LOOKUP_SEP.join(names[:length]), field, keys)
 
 
 def as_json(value: object, depth: int = 0) -> Any:
@@ -104,6 +113,14 @@ def ttl_refusal(model: type[Model]) -> Refusal:
         % model._meta.label,
         _('Give its policy "strategy": "rows" and prune once, which removes the index.'),
     )
+
+
+def _check_database_can_apply(model: type[Model], condition: Q) -> None:
+    connection = connections[router.db_for_write(model)]
+    if connection.vendor in {"mongodb", "djongo"}:
+        from django_retention.backends.mongodb.conditions import translate
+
+        translate(connection, model, condition)
 
 
 def _check_no_ttl(model: type[Model]) -> None:
