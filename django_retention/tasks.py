@@ -12,7 +12,12 @@ from django_retention.config.faults import Faults
 from django_retention.config.settings import read_options, read_policies
 from django_retention.history import drains
 from django_retention.history.origin import Origin
-from django_retention.worker import cancel_on_soft_limit, default_duration, queue_like
+from django_retention.worker import (
+    cancel_on_soft_limit,
+    default_duration,
+    is_shutting_down,
+    queue_like,
+)
 
 READERS = {"drain": values.boolean, "fan_out": values.boolean}
 
@@ -59,7 +64,10 @@ def prune_retention(
         with cancel_on_soft_limit(self) as cancel:
             run = execute({**call, "cancel": cancel}, origin=origin)
         results = _added(results, [result.as_json() for result in run.results()])
-        if not (modes["drain"] and drains.hand_over(run, drain_name)):
+        if not (
+            modes["drain"]
+            and drains.hand_over(run, drain_name, shutting_down=is_shutting_down(self))
+        ):
             break
         if not self.app.conf.task_always_eager:
             queue_like(self, {**same, "only": only, "continues": str(run.id)})

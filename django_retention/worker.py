@@ -16,6 +16,7 @@ from django_retention.engine.cancel import Cancel
 # Far below the visibility timeouts of Redis (an hour) and SQS (half an hour).
 DEFAULT_DURATION = timedelta(minutes=5)
 SHARE_OF_TIME_LIMIT = 0.8
+HANDOVER_SECONDS = 2
 # What a task passes on. The rest, such as its id, callbacks and expiry, is its alone.
 INHERITED = {"queue", "exchange", "routing_key", "priority", "time_limit", "soft_time_limit"}
 
@@ -61,7 +62,7 @@ def _on_shutting_down(**_kwargs: Any) -> None:
 @contextmanager
 def cancel_on_soft_limit(task: Any) -> Iterator[Cancel]:
     """An event that a shutdown sets too. Celery's own exception could strike in mid-commit."""
-    in_worker = not (task.request.called_directly or task.request.is_eager)
+    in_worker = _in_worker(task)
     cancel = Cancel(shutdown if in_worker else None)
     in_pool_process = (
         in_worker
@@ -91,4 +92,14 @@ def queue_like(task: Any, arguments: Mapping[str, Any]) -> None:
     """Queue the task again, where this one came from."""
     options = task.signature_from_request().options
     inherited = {name: value for name, value in options.items() if name in INHERITED and value}
+    if is_shutting_down(task):
+        inherited["countdown"] = HANDOVER_SECONDS  # or this worker might yet begin it
     task.apply_async(kwargs=dict(arguments), **inherited)
+
+
+def is_shutting_down(task: Any) -> bool:
+    return _in_worker(task) and shutdown.is_set()
+
+
+def _in_worker(task: Any) -> bool:
+    return not (task.request.called_directly or task.request.is_eager)

@@ -27,9 +27,10 @@ def name_of(policies: Sequence[Policy], arguments: Mapping[str, Any]) -> str:
     return sha256(json.dumps(work, default=str).encode()).hexdigest()
 
 
-def hand_over(run: Run, name: str) -> bool:
+def hand_over(run: Run, name: str, *, shutting_down: bool) -> bool:
     """Whether the drain should go on. If so, `run` is now the one that may be continued."""
-    if run.options.dry_run or not any(j.parents and j.reason in WORTH_CONTINUING for j in run.jobs):
+    unfinished = [job for job in run.jobs if job.reason in WORTH_CONTINUING]
+    if run.options.dry_run or not any(job.parents or shutting_down for job in unfinished):
         return False
     runs = rows(PruneRun)
 

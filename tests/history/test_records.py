@@ -7,15 +7,16 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.db import connection, transaction
-from django.db.models import Q, signals
+from django.db.models import Q
 from django.test.utils import CaptureQueriesContext
 
-from django_retention import PruneError, prune
+from django_retention import prune
 from django_retention.api import execute
+from django_retention.engine.run import Watcher
 from django_retention.history.origin import Origin
 from django_retention.history.reading import live_runs, recent_runs
 from django_retention.models import Hold, Outcome, PruneRun, TableRun
-from tests.core.helpers import ago, connected, fill, labels, left, policy, prune_root
+from tests.core.helpers import ago, fill, labels, left, policy, prune_root
 from tests.history.helpers import both, in_progress, parsed, result_of
 from tests.history.routers import HistoryOn
 from tests.testapp.models import Event, Indexed, Job, Line, Owner, Step
@@ -67,13 +68,14 @@ def test_the_backlog_of_each_run_shows_it_catching_up():
 
 
 def test_a_failure_is_recorded_whatever_its_text():
-    def refuse(**kwargs):
-        raise ValueError("no \0 \ud800 é" + "x" * 100_000)
+    class Failing(Watcher):
+        def table_started(self, job):
+            if job.policy.model is Event:
+                raise ValueError("no \0 \ud800 é" + "x" * 11_000)
 
     fill(Event, old=1)
     fill(Indexed, old=1)
-    with connected(signals.pre_delete, refuse, sender=Event), pytest.raises(PruneError):
-        prune(retention=both(policy(Event), policy(Indexed)))
+    execute({"retention": both(policy(Event), policy(Indexed))}, [Failing()])
     failed = TableRun.objects.get(policy="testapp.Event")
     assert failed.explanation.startswith("ValueError: no \\0 \\ud800 é")
     assert failed.state == failed.run.state == Outcome.FAILED
