@@ -11,7 +11,7 @@ from django.db import connections, transaction
 from django_retention.history.database import rows
 from django_retention.models import PruneRun
 
-HOLDS_FRESH_SECONDS = 0.1
+HOLDS_FRESH_SECONDS = 0.2
 
 
 class Changes:

@@ -63,7 +63,3 @@ class Holds(Watcher):
         guards = self._reading.guards if terms == self._reading.terms else {}
         reading = self._reading = _Reading(fresh_until, change, terms, guards)
         return reading
-
-
-def guards_for(job: Job) -> list[Guard]:
-    return Holds().holds(job)

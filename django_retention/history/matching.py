@@ -15,6 +15,7 @@ from django.db.models.constants import LOOKUP_SEP
 from django.db.models.sql import Query
 from django.utils.translation import gettext as _
 
+from django_retention.backends import is_mongodb
 from django_retention.config.faults import Code, Faults, Refusal
 from django_retention.config.filters import resolve_filter
 from django_retention.config.names import suggest
@@ -116,15 +117,20 @@ def ttl_refusal(model: type[Model]) -> Refusal:
 
 
 def _check_database_can_apply(model: type[Model], condition: Q) -> None:
-    connection = connections[router.db_for_write(model)]
-    if connection.vendor in {"mongodb", "djongo"}:
+    if is_mongodb(alias := router.db_for_write(model)):
         from django_retention.backends.mongodb.conditions import translate
 
-        translate(connection, model, condition)
+        translate(connections[alias], model, condition)
 
 
 def _check_no_ttl(model: type[Model]) -> None:
     tables = {bare(each._meta.db_table) for each in (model, *model._meta.get_parent_list())}
     for policy in read_policies(Faults()):
         if policy.strategy == "ttl" and bare(policy.model._meta.db_table) in tables:
+            raise ttl_refusal(model)
+    if is_mongodb(alias := router.db_for_write(model)):
+        from django_retention.backends.mongodb.ttl_audit import our_indexes
+
+        # An index outlives its policy until the next run.
+        if any(index for table in tables for index in our_indexes(alias, table)):
             raise ttl_refusal(model)

@@ -19,8 +19,9 @@ from django_retention.history.controls import read_pauses
 from django_retention.history.database import attempt, rows, server_seconds
 from django_retention.models import Outcome, Pause, PruneRun
 
-LISTEN_SECONDS = 0.25
-REPORT_SECONDS = 1.0
+LISTEN_SECONDS = 0.45  # every other turn of a wait
+GRACE_SECONDS = 0.15
+REPORT_SECONDS = 0.9
 RENEWALS_IN_A_LEASE = 8
 
 logger = logging.getLogger("django_retention")
@@ -115,8 +116,8 @@ class Pulse:
 
     def _stand_by(self) -> None:
         try:
-            while not self._ended.wait(LISTEN_SECONDS):
-                if time.monotonic() - self._listened_at >= 2 * LISTEN_SECONDS:
+            while not self._ended.wait(GRACE_SECONDS):
+                if time.monotonic() - self._listened_at >= LISTEN_SECONDS + GRACE_SECONDS:
                     try:
                         self._beat()
                     except Exception as error:  # the runner finds out for itself, in `check`

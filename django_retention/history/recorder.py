@@ -3,16 +3,15 @@
 import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
 from threading import Event, RLock
 from typing import Any, TypeVar
 
 from django.db import DatabaseError, router
 
-from django_retention.backends import backend_for
+from django_retention.backends import backend_for, is_mongodb
 from django_retention.backends.base import Busy
-from django_retention.backends.sql.dialect import Dialect
 from django_retention.engine.job import Job
 from django_retention.engine.patience import Patience
 from django_retention.engine.run import Run, Watcher
@@ -26,6 +25,7 @@ from django_retention.history.database import (
     rows,
     table_key,
 )
+from django_retention.history.entries import Entry
 from django_retention.history.origin import Origin
 from django_retention.history.pulse import Pulse
 from django_retention.models import Pause, PruneRun, TableRun
@@ -37,14 +37,6 @@ T = TypeVar("T")
 logger = logging.getLogger("django_retention")
 
 
-@dataclass
-class _Entry:
-    record: TableRun
-    key: str
-    began: float | None = None
-    reported: object = None
-
-
 class Recorder(Watcher):
     def __init__(self, origin: Origin, *, indexes_only: bool) -> None:
         self._origin = origin
@@ -52,7 +44,7 @@ class Recorder(Watcher):
         self._alias = router.db_for_write(PruneRun)
         self._recording = False
         self._lock = RLock()
-        self._open: dict[Job, _Entry] = {}
+        self._open: dict[Job, Entry] = {}
         # Several policies can share a table. The first one's record is the lease for all.
         self._leases: dict[str, TableRun] = {}
         self._unsaved: list[Job] = []
@@ -66,7 +58,7 @@ class Recorder(Watcher):
         backend = backend_for(self._alias)
         try:
             backend.check_can_commit()
-            if not isinstance(backend, Dialect):  # MongoDB would make them, without their indexes
+            if is_mongodb(self._alias):  # it would make them by itself, without their indexes
                 check_migrated(self._alias, PruneRun, TableRun, Pause)
             with migrated(self._alias, PruneRun, TableRun, Pause):
                 self._persist(lambda: self._pulse.begin(self._insert_run))
@@ -95,16 +87,15 @@ class Recorder(Watcher):
                     self._leases[key] = record
             except Busy:
                 return self._why_not_written()
-            self._open[job] = _Entry(record, key)
+            self._open[job] = Entry(job, record, key)
         return None
 
     def table_started(self, job: Job) -> None:
-        entry = self._open[job]
-        with suppress(Busy, DatabaseError):  # a progress bar is no reason to stop
-            entry.record.backlog = job.pruner.estimate().rows if job.pruner else None
-        entry.began = time.monotonic()
+        self._open[job].start()
 
     def objection(self, job: Job) -> Reason | None:
+        if (entry := self._open.get(job)) and entry.is_worth_estimating:
+            entry.estimate()
         pulse = self._pulse
         pulse.check()
         if self._run.cancel.is_set():
@@ -130,7 +121,7 @@ class Recorder(Watcher):
         self._pulse.end()
         try:
             for job in self._unsaved:
-                self._persist(lambda job=job: self._close(job), last=True)  # type: ignore[misc]
+                self._persist(partial(self._close, job), last=True)
             self._persist(self._close_run, last=True)
         except (Busy, DatabaseError) as error:
             leases.abandoned.add(run.id)
@@ -169,10 +160,10 @@ class Recorder(Watcher):
             rows(TableRun, self._alias).filter(pk=record.pk, **conditions).update(**fields)
 
     def _report(self) -> None:
-        for job, entry in self._open.copy().items():
-            if entry.began and entry.reported != (fields := records.progress_fields(job)):
-                more = {"backlog": entry.record.backlog, "seconds": time.monotonic() - entry.began}
-                self._update(entry.record, fields | more, finished_at=None)
+        for entry in self._open.copy().values():
+            if entry.began and entry.reported != (fields := entry.progress()):
+                seconds = {"seconds": time.monotonic() - entry.began}
+                self._update(entry.record, fields | seconds, finished_at=None)
                 entry.reported = fields
 
     def _close(self, job: Job) -> None:
@@ -192,7 +183,7 @@ class Recorder(Watcher):
             shared = sum(each.key == entry.key for each in self._open.values()) > 1
             if not shared and lease is entry.record:
                 fields["lease"] = lease.id.hex
-            self._update(entry.record, fields | {"backlog": entry.record.backlog})
+            self._update(entry.record, fields | {"backlog": entry.final_backlog()})
             if not shared:
                 if lease is not entry.record:
                     self._update(lease, {"lease": lease.id.hex})
@@ -218,5 +209,5 @@ class Recorder(Watcher):
             return Reason.CANCELLED
         return Reason.MAX_DURATION if time.monotonic() >= self._deadline else Reason.LOCKED
 
-    def _now(self) -> Any:
+    def _now(self) -> datetime:
         return moment_of(self._pulse.now())

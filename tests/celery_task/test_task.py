@@ -4,7 +4,9 @@ import base64
 import json
 
 import pytest
+import time_machine
 from django.core.exceptions import ImproperlyConfigured
+from django.utils import timezone
 
 from django_retention import PruneError
 from django_retention.history import controls
@@ -103,6 +105,14 @@ def test_pause_and_stop_end_a_drain(queued, control):
     with after_each_batch(once(control)):
         assert call(drain=True, max_rows=3)[0]["deleted"] == 1
     assert queued() == []
+
+
+def test_a_window_that_closes_ends_a_drain(queued):
+    fill(Event, old=5)
+    noon = timezone.now().replace(hour=12)
+    with time_machine.travel(noon) as clock, after_each_batch(once(lambda: clock.shift(7200))):
+        result = call(drain=True, max_rows=3, window="11:00-13:30")[0]
+    assert (result["deleted"], result["reason"], queued()) == (1, "window", [])
 
 
 def test_stop_ends_a_drain_whose_next_task_is_waiting(queued):

@@ -98,7 +98,7 @@ def test_a_warm_shutdown_gives_partial_results_and_the_next_worker_drains_on(wor
     assert first.wait(60) == 0
     result = task.get(60)[0]
     assert (result["reason"], len(left(Event))) == ("cancelled", 80 - result["deleted"])
-    assert PruneRun.objects.get().state == Outcome.STOPPED
+    assert PruneRun.objects.get(task_id=task.id).state == Outcome.STOPPED
     worker()
     emptied()
 

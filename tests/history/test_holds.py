@@ -190,6 +190,17 @@ def test_a_hold_applies_from_the_very_next_batch(place):
     assert left(Event) == [2]
 
 
+def test_with_several_workers_and_tables():
+    fill(Event, old=300)
+    fill(Indexed, old=300)
+    hold(Event, n=150)
+    retention = both(policy(Event, batch_size=5), policy(Indexed, batch_size=5))
+    with after_each_batch(once(lambda: hold(Indexed, n=299))):
+        prune(retention=retention, workers=4)
+    assert (left(Event), left(Indexed)) == ([150], [299])
+    assert [record.parents for record in PruneRun.objects.get().tables.all()] == [299, 299]
+
+
 @pytest.mark.django_db
 def test_from_the_next_batch_inside_a_test_case():
     fill(Event, old=6)
@@ -291,6 +302,27 @@ def test_a_model_under_a_ttl_index_cannot_be_held(settings):
     settings.RETENTION = policy(Event, strategy="ttl")
     with pytest.raises(ValidationError, match="TTL index"):
         hold(EventProxy, n=1)
+
+
+@pytest.mark.databases("mongodb")
+def test_nor_can_one_whose_ttl_index_has_outlived_its_policy(settings):
+    settings.RETENTION = policy(Event, strategy="ttl")
+    prune()
+    settings.RETENTION = policy(Event)
+    with pytest.raises(ValidationError, match="TTL index"):
+        hold(Event, n=1)
+    prune()
+    assert hold(Event, n=1).in_force
+
+
+@pytest.mark.databases("mongodb")
+def test_a_held_model_gets_no_ttl_index(settings):
+    hold(Event, n=1)
+    settings.RETENTION = policy(Event, strategy="ttl")
+    with pytest.raises(PruneError, match="cannot be held"):
+        prune()
+    indexes = connection.database[Event._meta.db_table].list_indexes()
+    assert not [index for index in indexes if "expireAfterSeconds" in index]
 
 
 @pytest.mark.databases("mongodb")
