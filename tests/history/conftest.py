@@ -33,7 +33,9 @@ def runner(django):
 
     def start(pause_ms=50):
         retention = json.dumps(policy(Event, batch_size=1))
-        return django("prune_retention", "--json", "--retention", retention, "--pause-ms", pause_ms)
+        # The test app has relations that fail the checks on MongoDB.
+        command = ["prune_retention", "--skip-checks", "--json"]
+        return django(*command, "--retention", retention, "--pause-ms", pause_ms)
 
     return start
 

@@ -5,5 +5,5 @@ if os.environ["TEST_DATABASE"].startswith("mongodb"):
 else:
     from tests.core.settings import *
 
-DATABASES = {"memory": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}}
-DATABASE_ROUTERS = ["tests.history.routers.OnlyHistoryInMemory"]
+    DATABASES = {"memory": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}}
+    DATABASE_ROUTERS = ["tests.history.routers.OnlyHistoryInMemory"]

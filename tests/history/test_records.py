@@ -125,7 +125,9 @@ def test_progress_is_visible_from_another_process(runner):
     assert live_runs() == []
 
 
-@pytest.mark.parametrize("alias", ["other", "memory"])
+@pytest.mark.parametrize(
+    "alias", ["other", pytest.param("memory", marks=pytest.mark.databases(exclude=["mongodb"]))]
+)
 def test_a_router_moves_it_all_and_no_replica_is_read(settings, alias):
     settings.DATABASE_ROUTERS = [HistoryOn(alias)]
     fill(Event, old=3)
