@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from django_retention.history import leases
-from tests.core.conftest import _clean_slate, impatient, other  # noqa: F401
+from tests.core.conftest import *  # noqa: F403
 from tests.core.helpers import policy
 from tests.testapp.models import Event
 
