@@ -1,12 +1,12 @@
 """Holds and kept rows make the strategy delete by rows, up to the same bound."""
 
+import gzip
+import json
 import time
 
 import pytest
 
 from django_retention import prune
-from django_retention.backends.base import Keeper
-from django_retention.backends.postgresql import PostgreSQL
 from django_retention.history.changes import HOLDS_FRESH_SECONDS
 from tests.core.helpers import after_each_batch, before_statement, once
 from tests.partitions.helpers import (
@@ -68,22 +68,22 @@ def test_a_held_row_that_arrives_in_an_emptied_partition_stays(other):
     assert (outcome(result), result.skipped, days_left()) == ((2, None), 1, {40: 1})
 
 
-def test_a_keeper_sees_every_row(monkeypatch):
-    seen = []
-
-    class Watching(Keeper):
-        def before_delete(self, units):
-            seen.extend(units.parents)
-
-    def pruner(*arguments, make=PostgreSQL.pruner):
-        made = make(*arguments)
-        made.keepers.append(Watching())
-        return made
-
-    monkeypatch.setattr(PostgreSQL, "pruner", pruner)
-    daily({41: 2, 40: 3, 30: 2}, with_default=True)
+@pytest.mark.parametrize("held", [False, True])
+@pytest.mark.parametrize("key", ["", ", PRIMARY KEY (n, at)"], ids=["no key", "key"])
+def test_every_row_is_archived_before_its_partition_goes(settings, tmp_path, key, held):
+    backend = "django.core.files.storage.FileSystemStorage"
+    settings.STORAGES = {"cold": {"BACKEND": backend, "OPTIONS": {"location": tmp_path}}}
+    daily({41: 2, 40: 3, 30: 2}, with_default=True, columns=COLUMNS + key)
     put(60)
-    assert (outcome(foretold()), len(set(seen)), tables()) == ((6, None), 6, {"d30", "rest"})
+    if held:
+        hold(tenant=7)
+    assert (outcome(foretold(options={"archive": "cold"})), tables()) == (
+        (6, None),
+        {"d30", "rest"},
+    )
+    files = [gzip.decompress(path.read_bytes()) for path in tmp_path.rglob("*.gz")]
+    archived = [json.loads(line)["row"]["n"] for file in files for line in file.splitlines()]
+    assert sorted(archived) == [1, 2, 3, 4, 5, 8]
 
 
 def test_a_dry_run_counts_once_what_two_policies_reach():
