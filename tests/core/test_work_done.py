@@ -4,9 +4,10 @@ import time
 
 import pytest
 from django.db import connection
+from django.db.models.signals import post_delete
 
 from django_retention import register
-from tests.core.helpers import after_each_batch, fill, left, once, policy, prune_root
+from tests.core.helpers import after_each_batch, connected, fill, left, once, policy, prune_root
 from tests.testapp import models as m
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -33,3 +34,11 @@ def test_time_stops_the_search_through_rows_that_stay():
         result = prune_root(policy(m.Event, batch_size=1), max_duration="100ms")
     assert (result.reason, len(left(m.Event))) == ("max_duration", 4999)
     assert result.skipped < 4999
+
+
+@pytest.mark.databases("postgresql", "mysql")
+def test_batches_in_flight_count_against_max_batches():
+    fill(m.Event, 4100)  # enough for each worker to have rows of its own
+    with connected(post_delete, lambda **kwargs: time.sleep(0.2), sender=m.Event):
+        result = prune_root(policy(m.Event, batch_size=1), workers=4, max_batches=3)
+    assert (result.deleted, len(left(m.Event))) == (3, 4097)
