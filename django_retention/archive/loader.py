@@ -34,7 +34,7 @@ class Loader:
     ) -> None:
         """What the database rejects is halved, down to the units that are at fault."""
         pending = [groups]
-        while pending:
+        while pending and not self._cancel.is_set():
             some = pending.pop()
             units = {unit for group in some for unit in group}
             try:

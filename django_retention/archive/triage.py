@@ -62,8 +62,11 @@ class Triage:
     def examine(self, target: Target, rows: Sequence[tuple[int, Record]]) -> None:
         table = target.table
         self._order.setdefault(table.name, len(self._order))
-        for unit, _record in rows:
+        for unit, record in rows:
             self.rows[unit][table] += 1
+            if table == self._root and not values_of(record, target.key):
+                cause = _("without a key, a second restore would insert them again")
+                self.find(unit, Finding(Verdict.REFUSED, cause, ", ".join(target.key)))
         for columns in (target.key, *target.uniques):
             self._examine_key(target, columns, rows)
         for reference in target.references:

@@ -20,7 +20,7 @@ def attach_keepers(pruner: Pruner, backend: Backend, run: UUID) -> None:
         for table in plan.graph.tables:
             records.verify(table)
         archiver = Archiver(plan, records, shelf, run)
-    pruner.keepers = [archiver] if archiver else []
+        pruner.keepers.append(archiver)
     if plan.policy.delete_files:
         from django_retention.files.fields import fields_in
         from django_retention.files.remover import FileRemover

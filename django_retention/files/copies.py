@@ -11,7 +11,7 @@ from django.utils.crypto import get_random_string
 
 from django_retention.archive.shelf import Shelf
 from django_retention.backends.records import Record
-from django_retention.files.fields import fields_of, label_of
+from django_retention.files.fields import fields_of, is_as_noted, label_of
 from django_retention.plan.graph import Table
 from django_retention.plan.relations import column_of
 
@@ -22,17 +22,21 @@ def copy_name(field: FileField, name: str) -> str:
     return digest + (suffix if re.fullmatch(r"\.[A-Za-z0-9]{1,10}", suffix) else "")
 
 
-def make_copy(shelf: Shelf, folder: str, field: FileField, name: str) -> None:
+def make_copy(shelf: Shelf, folder: str, field: FileField, name: str, noted_at: float) -> None:
     path = f"{folder}/{copy_name(field, name)}"
     try:
-        if shelf.storage.exists(path):
-            if shelf.storage.size(path) == field.storage.size(name):
-                return
-            shelf.storage.delete(path)  # cut short, in a storage that writes in place
+        # A storage that writes in place can be left with part of a copy.
+        if (begun := shelf.storage.exists(path)) and not (
+            is_as_noted(field.storage, name, noted_at)
+            and shelf.storage.size(path) < field.storage.size(name)
+        ):
+            return
         source = field.storage.open(name)
-    except (FileNotFoundError, IsADirectoryError):
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         return
     with source:
+        if begun:
+            shelf.storage.delete(path)
         shelf.save(path, source)
 
 

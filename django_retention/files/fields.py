@@ -1,5 +1,6 @@
 """File fields, and where their storages keep a name."""
 
+import os
 import posixpath
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,8 @@ from django.db.models import FileField
 
 from django_retention.plan.graph import Graph, Table
 from django_retention.plan.relations import table_of
+
+SKEW_SECONDS = 2.0  # by which a storage's clock may run ahead of ours
 
 
 def label_of(field: FileField) -> str:
@@ -45,3 +48,17 @@ def root_of(storage: Storage) -> str:
 
 def place_of(root: str, name: str) -> str:
     return root + posixpath.normpath(name)
+
+
+def is_as_noted(storage: Storage, name: str, moment: float) -> bool:
+    """Whether the file is there, and is no later upload, whose row may not be committed yet."""
+    if isinstance(storage, FileSystemStorage) and not os.path.isfile(storage.path(name)):  # noqa: PTH113
+        return False
+    try:
+        return storage.get_modified_time(name).timestamp() <= moment + SKEW_SECONDS
+    except NotImplementedError:
+        return storage.exists(name)
+    except Exception:
+        if storage.exists(name):  # each storage has its own error for a missing file
+            raise
+        return False

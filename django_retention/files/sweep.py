@@ -13,13 +13,11 @@ from django.utils.translation import gettext as _
 
 from django_retention.archive.shelf import Shelf
 from django_retention.files.copies import make_copy
-from django_retention.files.fields import label_of, place_of, root_of
+from django_retention.files.fields import is_as_noted, label_of, place_of, root_of
 from django_retention.files.notes import Note, pending
 from django_retention.files.survivors import Survivors
 from django_retention.models import PendingRemoval
 
-# A storage's clock may run ahead of ours.
-SKEW_SECONDS = 2.0
 MOST_FAILURES = 20  # after which the storage is taken to be down
 
 
@@ -55,7 +53,7 @@ class Sweep:
         for place in doomed - self._failed.keys():
             field, name, written_at = files[place]
             with self._attempt(field, name):
-                if not _written_since(field, name, written_at):
+                if is_as_noted(field.storage, name, written_at):
                     field.storage.delete(name)
         self._settle()
 
@@ -71,7 +69,7 @@ class Sweep:
     def _copy(self, note: Note, field: FileField, name: str) -> None:
         if note.archive:
             with self._attempt(field, name):
-                make_copy(self._shelf(note.archive), note.folder, field, name)
+                make_copy(self._shelf(note.archive), note.folder, field, name, note.written_at)
 
     def _settle(self) -> None:
         """Only what failed stays noted."""
@@ -111,15 +109,3 @@ class Sweep:
 
     def _place(self, field: FileField, name: str) -> str:
         return place_of(self._root(field), name)
-
-
-def _written_since(field: FileField, name: str, moment: float) -> bool:
-    """Whether a new upload has taken the name. Its row may not be committed yet."""
-    try:
-        return field.storage.get_modified_time(name).timestamp() > moment + SKEW_SECONDS
-    except NotImplementedError:
-        return False
-    except Exception:
-        if field.storage.exists(name):  # each storage has its own error for a missing file
-            raise
-        return False

@@ -48,8 +48,10 @@ def remove(**options):
 def test_files_go_with_their_rows_and_children():
     Page.objects.create(report=report("old.txt"), scan=put("old page é.txt"))
     Page.objects.create(report=report("young.txt", days=1), scan=put("young page.txt"))
-    Report.objects.bulk_create(Report(at=ago(400), file=name) for name in ("", "missing.txt"))
-    assert remove().deleted == 3
+    put("folder/other.txt")
+    no_files = ("", "missing.txt", "folder")
+    Report.objects.bulk_create(Report(at=ago(400), file=name) for name in no_files)
+    assert remove().deleted == 4
     assert media() == ["young page.txt", "young.txt"]
     assert not PendingRemoval.objects.exists()
 
@@ -125,14 +127,18 @@ def test_a_file_that_cannot_be_removed_is_tried_again(stuck):
     assert media() == []
 
 
-def test_a_new_upload_that_took_the_name_stays(stuck):
-    report("stuck.txt")
+def test_a_new_upload_that_took_the_name_stays_and_spoils_no_copy(stuck):
+    report("stuck.txt", text="ours")
     with pytest.raises(PruneError):
-        remove()
+        remove(archive="cold")
     stuck.clear()
+    default_storage.delete("stuck.txt")
+    put("stuck.txt", "a later upload")
     os.utime(default_storage.path("stuck.txt"), (time.time() + 60,) * 2)
-    remove()
+    remove(archive="cold")
     assert media() == ["stuck.txt"]
+    restore(Report)
+    assert read(Report.objects.get().file) == "ours"
 
 
 KILLED_AFTER_COMMIT = """

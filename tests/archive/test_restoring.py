@@ -342,3 +342,30 @@ def test_memory_does_not_grow_with_the_rows():
 
     for few, many in zip(peaks(600), peaks(6000), strict=True):
         assert many < 1.5 * few
+
+
+@pytest.mark.databases("postgresql")
+def test_the_rows_of_a_dropped_partition(raw_table):
+    columns = "id integer, n integer, at timestamptz, state text"
+    raw_table("shifting", columns, "PARTITION BY RANGE (at)")
+    partition = (
+        "CREATE TABLE old PARTITION OF shifting FOR VALUES FROM (MINVALUE) TO ('2021-01-01')"
+    )
+    sql(partition, "INSERT INTO shifting SELECT n, n, '2020-01-01' FROM generate_series(1, 5) n")
+    before = stored(Shifting)
+
+    assert archive(Shifting, strategy="partitions", batch_size=2).deleted == 5
+
+    assert "Create the partition again" in restore(Shifting, fails=True).err
+    sql(partition)
+    restore(Shifting)
+    assert stored(Shifting) == before
+
+
+@pytest.mark.databases("sqlite", "postgresql")
+def test_rows_that_could_not_be_recognised_again_are_refused(raw_table, timestamp):
+    raw_table("shifting", f"id integer, n integer, at {timestamp}")
+    sql("INSERT INTO shifting VALUES (NULL, 1, '2020-01-01 00:00:00')")
+    archive(Shifting)
+    assert "without a key" in restore(Shifting, fails=True).err
+    assert left(Shifting) == []

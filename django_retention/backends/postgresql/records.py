@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
+from django.db import IntegrityError
 from django.utils.translation import gettext as _
 
 from django_retention.backends.postgresql.catalogue import FAMILY, quoted, regclass
@@ -23,6 +24,7 @@ EXACT_AS_JSON = {
     *("timestamp with time zone", "timestamp without time zone"),
 }
 FLOATS = {"real", "double precision"}
+CHECK_VIOLATION = "23514"  # without a constraint, a row that fits no partition
 EXACT_OUTPUT = "SET LOCAL extra_float_digits = 3; SET LOCAL IntervalStyle = postgres; "
 
 COLUMNS = """
@@ -128,7 +130,17 @@ class PostgreSQLRecords(SqlRecords):
             f"{self.head(table, [*names, *extra])} OVERRIDING SYSTEM VALUE "
             f"SELECT {values} FROM json_to_recordset(%s) AS archived({shape})"
         )
-        self.dialect.execute(Sql(text, [*extra.values(), json.dumps(records, ensure_ascii=False)]))
+        params = [*extra.values(), json.dumps(records, ensure_ascii=False)]
+        try:
+            self.dialect.execute(Sql(text, params))
+        except IntegrityError as error:
+            details: Any = getattr(error.__cause__, "diag", None)
+            if details and details.sqlstate == CHECK_VIOLATION and not details.constraint_name:
+                message = _("%(table)s has no partition for its rows. %(detail)s")
+                message %= {"table": table.name, "detail": details.message_detail or ""}
+                hint = _("Create the partition again, or a default one.")
+                raise Refusal(Code.TABLE, message, hint) from error
+            raise
         for name in self.primary_key(table):
             # In a new database the sequence would later hand out these keys again.
             if type(records[0].get(name)) is int:

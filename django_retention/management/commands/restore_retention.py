@@ -43,6 +43,7 @@ class Command(BaseCommand):
             standing = read_policies(faults)
             faults.raise_if_any()
             sources = _sources(options["name"], options["archive"], standing)
+            shelves = {alias: Shelf(alias) for _model, alias in sources}
             choices = _choices(options)
         except (ImproperlyConfigured, ArgumentTypeError) as error:
             raise CommandError(error) from error
@@ -50,7 +51,7 @@ class Command(BaseCommand):
             restores = [
                 Restore(
                     root=table_of(model),
-                    shelf=Shelf(alias),
+                    shelf=shelves[alias],
                     ages=Ages(model._meta.label, _covering(model, standing)),
                     warn=self.stderr.write,
                     cancel=cancel,
