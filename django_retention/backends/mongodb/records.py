@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 import bson
-from bson import CodecOptions, DatetimeConversion, json_util
+from bson import CodecOptions, json_util
+from bson.binary import UuidRepresentation
 from bson.raw_bson import RawBSONDocument
 from django.utils.translation import gettext as _
 from pymongo import errors
@@ -24,9 +25,11 @@ from django_retention.plan.graph import Table
 # Holds the document's bytes, where its JSON could be read as something else: a key of the user's
 # that is named `$date`, say.
 VERBATIM = "$bson"
-ANY_DATE = DatetimeConversion.DATETIME_AUTO
-CODEC: CodecOptions[Document] = CodecOptions(datetime_conversion=ANY_DATE)
-CANONICAL = json_util.CANONICAL_JSON_OPTIONS.with_options(datetime_conversion=ANY_DATE)
+OPTIONS: Document = {"uuid_representation": UuidRepresentation.UNSPECIFIED}
+if hasattr(bson, "DatetimeConversion"):  # djongo pins a pymongo that knows only Python's dates
+    OPTIONS["datetime_conversion"] = bson.DatetimeConversion.DATETIME_AUTO
+CODEC: "CodecOptions[Document]" = CodecOptions(**OPTIONS)
+CANONICAL = json_util.JSONOptions(json_mode=json_util.JSONMode.CANONICAL, **OPTIONS)
 
 
 class MongoRecords(Records):
