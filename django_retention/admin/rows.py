@@ -19,11 +19,14 @@ class Row:
     def __init__(self, status: TableStatus) -> None:
         policy, measured, last = status.policy, status.measured, status.last_run
         self.status = status
-        self.name = policy.name
+        self.name, self.label = policy.name, status.label
+        self.label_parts = status.label.split(".")  # a long one may break between them
         self.state, self.state_label = status.state.value, str(status.state.label)
         self.age = _("older than %s,") % format_duration(policy.max_age)
         self.cutoff = _("before %s") % _local(measured.cutoff)
         self.traits = words.traits(policy)
+        if policy.alias != "default":
+            self.traits.insert(0, _("on %s") % policy.alias)
         holds = len(status.holds)
         self.holds = holds and ngettext("%d legal hold", "%d legal holds", holds) % holds
         self.live = status.running and live_figures(status.running)

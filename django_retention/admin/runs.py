@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from django.contrib import admin
+from django.contrib.admin.utils import flatten
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.urls import URLPattern
@@ -36,18 +37,13 @@ class ReadOnly:
 
 class TableRunInline(ReadOnly, admin.StackedInline):  # type: ignore[type-arg]
     model = TableRun
-    fields = readonly_fields = (
-        "state",
-        "why",
-        "table",
-        "database",
-        "cutoff",
-        "policy_in_force",
-        "by_table",
-        "skipped",
-        "pace",
-        "remarks",
+    fields = (
+        ("state", "table", "database", "cutoff"),
+        ("by_table", "skipped", "pace"),
+        ("policy_in_force",),
+        ("why", "remarks"),
     )
+    readonly_fields = flatten(fields)
 
     @admin.display(description=_("reason"))
     def why(self, record: TableRun) -> str:
@@ -95,19 +91,13 @@ class PruneRunAdmin(ReadOnly, admin.ModelAdmin):  # type: ignore[type-arg]
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
     inlines = (TableRunInline,)
-    fields = readonly_fields = (
-        "state",
-        "started_at",
-        "finished_at",
-        "source",
-        "started_by",
-        "runner",
-        "task_id",
-        "options",
-        "rows",
-        "stop_requested_at",
-        "stop_requested_by",
+    fields = (
+        ("state", "rows", "started_at", "finished_at"),
+        ("source", "started_by", "runner", "task_id"),
+        ("stop_requested_at", "stop_requested_by"),
+        ("options",),
     )
+    readonly_fields = flatten(fields)
 
     def get_urls(self) -> list[URLPattern]:
         return [*progress_urls(self.admin_site), *super().get_urls()]

@@ -31,19 +31,23 @@ def print_report(console: Console, report: Report) -> None:
     table.add_column(_("Expired rows"), justify="right")
     table.add_column(_("Oldest row"))
     table.add_column(_("Last run"))
+    elsewhere = any(each.policy.alias != "default" for each in report.tables)
+    if elsewhere:
+        table.add_column(_("Database"))
     for each in report.tables:
         table.add_row(
-            each.policy.name,
+            each.label,
             Text(str(each.state.label), COLOURS.get(each.state, "")),
             format_duration(each.policy.max_age),
             f"{each.measured.cutoff.astimezone(timezone.get_current_timezone()):%Y-%m-%d %H:%M}",
             words.estimate(each.measured.backlog),
             each.oldest_in_words,
             _last_run(each),
+            *([each.policy.alias] if elsewhere else []),
         )
     console.print(table)
     lines = [*filter(None, [report.error]), *report.remarks]
-    lines += [f"{each.policy.name}: {line}" for each in report.tables for line in _lines(each)]
+    lines += [f"{each.label}: {line}" for each in report.tables for line in _lines(each)]
     if lines:
         console.print("\n" + "\n".join(lines), soft_wrap=True)
 

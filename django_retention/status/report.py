@@ -1,5 +1,6 @@
 """The status of every policy: the one source of the page and the command."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -51,7 +52,7 @@ class Report:
 
     @property
     def problems(self) -> list[str]:
-        named = [f"{each.policy.name}: {text}" for each in self.tables for text in each.problems]
+        named = [f"{each.label}: {text}" for each in self.tables for text in each.problems]
         return [self.error, *named] if self.error else named
 
 
@@ -77,9 +78,14 @@ def build_report(
     measured = survey(
         policies, grace=grace, limits=limits, has_history=not activity.error, reached=reached
     )
+    # One key may name a table in each of several layouts, of which a database has only some.
+    present = Counter(policy.name for policy in policies if not measured[policy].absent)
+    shown = [each for each in policies if not (measured[each].absent and present[each.name])]
+    names = Counter(policy.name for policy in shown)
     tables = [
         TableStatus(
             policy=policy,
+            label=policy.name + f" ({policy.model._meta.db_table})" * (names[policy.name] > 1),
             measured=measured[policy],
             runs=activity.recent.get(policy, []),
             pause=pause_of(policy, activity.pulse.pauses),
@@ -87,7 +93,7 @@ def build_report(
             grace=grace,
             enabled=options.enabled,
         )
-        for policy in policies
+        for policy in shown
     ]
     return Report(tables=tables, activity=activity, enabled=options.enabled)
 

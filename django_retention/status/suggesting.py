@@ -119,21 +119,21 @@ def _with_policy(table: Suggestion) -> Suggestion:
         return replace(table, note=_("No model describes it. `manage.py inspectdb` writes one."))
     if model._meta.label_lower == settings.AUTH_USER_MODEL.lower():
         return replace(table, note=_("Accounts do not expire by age alone."))
-    declared = [each for each in declarations.values() if concrete(each.model) is model]
-    anchor = declared[0].anchor if declared else _likely_anchor(model)
+    # Later keys of a table name rows that are kept unless one asks, such as suspended runs.
+    declared = next((each for each in declarations.values() if concrete(each.model) is model), None)
+    anchor = declared.anchor if declared else _likely_anchor(model)
     if anchor is None:
         return replace(table, note=_no_anchor(model))
+    domain = declared.domain if declared else model._meta.app_label
+    key = declared.key if declared else model.__name__
     options: dict[str, Any] = {"max_age": FIRST_AGE} | ({} if declared else {"anchor": anchor})
     if table.database != router.db_for_write(model):
         options["database"] = table.database
-    retention: dict[str, dict[str, Any]] = {}
-    names = [(each.domain, each.key) for each in declared]
     try:
-        for domain, key in names or [(model._meta.app_label, model.__name__)]:
-            retention.setdefault(domain, {})[key] = options | _cascade(domain, key, options)
+        options |= _cascade(domain, key, options)
     except Refusal as refusal:
-        return replace(table, anchor=anchor, note=str(refusal))
-    return replace(table, anchor=anchor, retention=retention)
+        return replace(table, note=refusal.message)
+    return replace(table, anchor=anchor, retention={domain: {key: options}})
 
 
 def _cascade(domain: str, key: str, options: dict[str, Any]) -> dict[str, list[str]]:

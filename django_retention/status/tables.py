@@ -35,6 +35,7 @@ class State(TextChoices):
 @dataclass(frozen=True, kw_only=True)
 class TableStatus:
     policy: Policy
+    label: str  # the policy's name, and its table if the name covers several
     measured: Measurement
     runs: list[TableRun]  # newest first
     pause: Pause | None

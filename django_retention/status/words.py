@@ -48,7 +48,8 @@ def since(moment: datetime) -> timedelta:
 
 
 def ago(moment: datetime) -> str:
-    return _("%s ago") % span(since(moment))
+    length = since(moment)
+    return _("%s ago") % span(length) if length.total_seconds() >= 2 else _("just now")
 
 
 def progress(run: TableRun) -> str:
@@ -66,7 +67,6 @@ def progress(run: TableRun) -> str:
 def traits(policy: Policy) -> list[str]:
     """The options that change which rows go, or what becomes of them."""
     found = {
-        _("on %s") % policy.alias: policy.alias != "default",
         _("filtered"): policy.filter is not None or policy.declaration.filter is not None,
         _("drops partitions"): policy.strategy == "partitions",
         _("TTL index"): policy.strategy == "ttl",

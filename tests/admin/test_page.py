@@ -25,7 +25,7 @@ def test_every_fact_is_there_without_a_script(admin_client, settings):
     page = text(admin_client.get(url("progress")))
     assert "1 behind1 up to date" in page
     assert re.search(r"testapp.Event older than 30d, before [\d :-]+ behind 1,200 399 days", page)
-    assert re.search(r"200 rows \d+ seconds? ago not finished", page)
+    assert re.search(r"200 rows (just now|\d+ seconds ago) not finished", page)
     assert "Last 2 runs: 300 rows deleted. Backlog: from about 1,500 to about 1,200." in page
 
 

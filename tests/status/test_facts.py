@@ -266,3 +266,13 @@ def test_a_table_that_is_seldom_pruned_keeps_its_last_run(settings, monkeypatch)
     for _ in range(5):
         prune(["testapp.Indexed"])
     assert [each["last_run"]["deleted"] for each in statuses()] == [3, 0]
+
+
+def test_a_key_that_names_several_tables(settings):
+    register(Event, anchor="at", key="log")
+    register(Indexed, anchor="at", key="log")
+    register(Upload, anchor="at", key="log", available=lambda connection: False)
+    settings.RETENTION = {"testapp": {"log": {"max_age": "30d"}}}
+    fill(Indexed, old=1)
+    assert [each["table"] for each in statuses()] == ["testapp_event", "testapp_indexed"]
+    assert complaint().startswith("testapp.log (testapp_indexed): ")

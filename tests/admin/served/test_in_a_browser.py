@@ -107,11 +107,14 @@ def test_watching_stopping_pausing_and_running(open_page):
     wait_until(the_worker_has_it, "the worker to take the run")
 
 
-def test_it_works_on_a_phone_without_scripts(open_page):
-    page = open_page(java_script_enabled=False, viewport={"width": 360, "height": 740})
-    for button in page.locator("#retention button").all():
-        box = button.bounding_box()
-        assert 0 <= box["x"] <= box["x"] + box["width"] <= 360
+def test_it_fits_down_to_a_phone_and_works_without_scripts(open_page):
+    page = open_page(java_script_enabled=False)
+    for width in (1440, 1280, 1024, 768, 360):
+        page.set_viewport_size({"width": width, "height": 740})
+        board = page.locator("#retention-board").bounding_box()
+        for button in page.locator("#retention button").all():
+            box = button.bounding_box()
+            assert box["x"] + box["width"] <= min(board["x"] + board["width"] + 1, width)
     press(page, "Pause shop.Job")
     expect(page.locator('[id="shop.Job"]')).to_contain_text("was paused by admin")
     press(page, "Resume shop.Job")
