@@ -138,9 +138,11 @@ class Stop(Action):
 
 class Pause(Action):
     def act(self) -> None:
-        for policy in self.policies:
-            controls.pause(policy, by=self.user)
-        self.log(_("Paused %s") % self.subject)
+        try:
+            for policy in self.policies:
+                controls.pause(policy, by=self.user)
+        finally:  # runners are paused even if a TTL index could not be reached
+            self.log(_("Paused %s") % self.subject)
         messages.success(self.request, _("Paused %s, until someone resumes.") % self.subject)
 
 
