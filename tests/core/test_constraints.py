@@ -1,4 +1,4 @@
-"""Where the database's constraints say more than the models do, or something else."""
+"""References that the database enforces beyond the models, or the models beyond the database."""
 
 import django
 import pytest
@@ -7,7 +7,7 @@ from django.db import models
 
 from django_retention import prune
 from tests.core.helpers import fill, left, policy, prune_root, sql
-from tests.core.test_units import referring
+from tests.core.test_units import ORDER_CASCADE, referring
 from tests.testapp import models as m
 from tests.testapp.models.flat import Dated
 
@@ -68,6 +68,20 @@ def test_a_model_protects_below_a_cascade_that_only_the_database_knows(legacy_ta
     (shelf,) = fill(Shelf, 1, id=1)
     Loan.objects.create(id=1, up=Book.objects.create(id=1, up=shelf))
     assert (prune_root(policy(Shelf, cascade=["testapp.Book"])).skipped, left(Book)) == (1, [0])
+
+
+def test_a_generic_reference_to_another_model_with_the_same_key_stays():
+    (order,) = fill(m.Order, 1)
+    for n, subject in enumerate([order, m.Tag.objects.create(pk=order.pk)]):
+        m.Remark.objects.create(n=n, subject=subject)
+    prune(retention=policy(m.Order, cascade=ORDER_CASCADE))
+    assert left(m.Remark) == [1]
+
+
+def test_protect_holds_even_from_within_the_unit():
+    link, _free = fill(m.Link, 2)
+    m.Link.objects.filter(pk=link.pk).update(previous=link)
+    assert (prune_root(policy(m.Link)).skipped, left(m.Link)) == (1, [0])
 
 
 if django.VERSION >= (6, 1):

@@ -1,5 +1,6 @@
 """Rows that appear or change after a call has made its checks."""
 
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -7,6 +8,8 @@ import time_machine
 from django.db import connection
 
 from django_retention import prune, register
+from django_retention.history.changes import HOLDS_FRESH_SECONDS
+from django_retention.models import Hold
 from tests.core.helpers import (
     after_each_batch,
     ago,
@@ -80,3 +83,12 @@ def test_a_filter_across_a_relation_is_asked_again(other):
     with before_statement(first_write(), lambda: other.run(update(m.Job, 1, at=None))):
         assert prune_root(policy(m.Invoice, filter={"job__at__isnull": False})).done
     assert left(m.Invoice) == [1]
+
+
+def test_a_row_whose_hold_ends_behind_the_cursor_goes():
+    fill(m.Event, 1500)
+    register(m.Event, anchor="at", protect={"n__gt": 0})
+    hold = Hold.objects.create(model="testapp.Event", match={"n": 0}, reason="An audit")
+    with before_statement("LIMIT 1001", lambda: (hold.delete(), time.sleep(HOLDS_FRESH_SECONDS))):
+        result = prune_root(policy(m.Event))
+    assert (result.deleted, result.skipped, result.done) == (1, 1499, True)
