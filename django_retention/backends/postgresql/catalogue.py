@@ -131,6 +131,7 @@ def unindexed(dialect: Dialect, table: Table, columns: Sequence[str]) -> list[Un
         indexes = [json.loads(each) for each in described]
         if not any(
             valid
+            and all(keys)  # an index that was dropped just now has no definition
             and (predicate and _plain(predicate)) in harmless
             and [_plain(key) for key in keys[: len(wanted)]] == wanted
             for _name, valid, predicate, keys in indexes
