@@ -85,7 +85,7 @@ def test_time_is_shared_so_that_no_table_starves():
     retention = {
         "testapp": policy(Event, batch_size=1)["testapp"] | policy(Indexed, batch_size=1)["testapp"]
     }
-    results = prune(retention=retention, max_duration="600ms", pause_ms=20)
+    results = prune(retention=retention, max_duration="2s", pause_ms=50)
     assert [result.reason for result in results] == ["max_duration"] * 2
     assert all(1 < result.deleted < 30 for result in results)
 

@@ -1,6 +1,10 @@
+import pytest
+from django.core.files.base import ContentFile
+from django.core.files.storage import FileSystemStorage
 from silk.config import SilkyConfig
 from silk.models import Profile, Request, Response, SQLQuery
 
+from django_retention import prune
 from tests.presets.helpers import ago, column, command, keys_of, left_by
 
 TABLES = [Request, Response, SQLQuery, Profile, Profile.queries.through]
@@ -36,3 +40,17 @@ def test_a_running_request_stays_and_a_killed_one_goes(prune_at):
     prune_at("1m", "silk", "request")
 
     assert column(Request, "path") == {"/running"}
+
+
+@pytest.mark.parametrize(
+    ("options", "left"), [({}, {"8.prof", "6.prof"}), ({"delete_files": True}, {"6.prof"})]
+)
+def test_profile_files_go_only_when_asked(transactional_db, tmp_path, monkeypatch, options, left):
+    monkeypatch.setattr(Request.prof_file.field, "storage", FileSystemStorage(tmp_path))
+    for days in (8, 6):
+        Request(start_time=ago(days)).prof_file.save(f"{days}.prof", ContentFile(b"profile"))
+
+    prune(retention={"silk": {"request": {"max_age": "7d", **options}}})
+
+    assert column(Request, "prof_file") == {"6.prof"}
+    assert {path.name for path in tmp_path.iterdir()} == left
