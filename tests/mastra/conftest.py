@@ -20,8 +20,14 @@ def _project_database(django_db_blocker, tmp_path_factory):
     connections.settings["default"]["NAME"] = tmp_path_factory.mktemp("project") / "db.sqlite3"
     with django_db_blocker.unblock():
         call_command("migrate", verbosity=0)
+        # All of an alias's MongoDB connections share one client, which only close_pool() closes.
+        pooled = [each for each in connections.all() if each.vendor == "mongodb"]
+        for connection in pooled:
+            connection.ensure_connection()
         yield
         connections.close_all()
+        for connection in pooled:
+            connection.close_pool()
 
 
 @pytest.fixture(scope="session", params=LAYOUTS)

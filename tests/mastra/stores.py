@@ -49,8 +49,6 @@ class Store:
             yield self
         finally:
             connection.close()
-            if connection.vendor == "mongodb":
-                connection.close_pool()
             entry.update(before)
             connections[alias] = outer
 

@@ -1,3 +1,6 @@
+import json
+import re
+
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
@@ -77,3 +80,16 @@ def test_a_misspelt_route_is_an_error(settings):
 def test_migrate_leaves_mastras_schema_alone(empty):
     call_command("migrate", database="mastra", run_syncdb=True, verbosity=0)
     assert [table for table in empty.tables() if "mastra" in table] == []
+
+
+def test_the_status_covers_the_tables_that_the_store_has(store, settings, capsys):
+    settings.RETENTION = EVERYTHING
+    call_command("retention_status", "--json")
+    status = json.loads(capsys.readouterr().out)
+
+    pruned = {result.table for result in prune()}
+
+    assert {each["table"] for each in status if each["state"] != "absent"} == {
+        table for table in pruned if not re.search("^memory_messages|_results$|_entries$", table)
+    }
+    assert not any(each["error"] for each in status)
