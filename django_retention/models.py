@@ -11,7 +11,7 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from django_retention.history.database import seconds_of, server_seconds
+from django_retention.history.clock import seconds_of, server_seconds
 from django_retention.results import Reason
 
 

@@ -17,13 +17,13 @@ from django_retention.admin import starting
 from django_retention.admin.base import CONTROL, VIEW, AdminView
 from django_retention.backends.base import Busy
 from django_retention.config.policies import Policy
+from django_retention.config.settings import standing_policies
 from django_retention.engine.job import Job
 from django_retention.history import controls
 from django_retention.models import PruneRun
 from django_retention.outline import outline
 from django_retention.status import words
 from django_retention.status.measuring import describe
-from django_retention.status.report import standing_policies
 
 logger = logging.getLogger("django_retention")
 

@@ -10,9 +10,10 @@ from django.utils.translation import gettext as _
 
 from django_retention.admin.base import CONTROL, AdminView
 from django_retention.admin.rows import Row, live_figures
+from django_retention.config.settings import standing_policies
 from django_retention.models import Hold
 from django_retention.status.activity import read_pulse
-from django_retention.status.report import PAGE, build_report, standing_policies
+from django_retention.status.report import PAGE, build_report
 
 
 class Progress(AdminView):

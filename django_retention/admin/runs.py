@@ -12,9 +12,9 @@ from django.utils.translation import gettext_lazy as _
 
 from django_retention.admin.base import VIEW
 from django_retention.admin.urls import progress_urls
+from django_retention.config.settings import standing_policies
 from django_retention.models import PruneRun, TableRun
 from django_retention.status import words
-from django_retention.status.report import standing_policies
 
 
 class ReadOnly:

@@ -1,11 +1,15 @@
 """One package for each database: it finds and deletes the next batch, and builds the index."""
 
+from typing import TYPE_CHECKING
+
 from django.db import connections
 from django.utils.module_loading import import_string
 from django.utils.translation import gettext as _
 
-from django_retention.backends.base import Backend
 from django_retention.config.faults import Code, Refusal
+
+if TYPE_CHECKING:
+    from django_retention.backends.base import Backend
 
 BACKENDS = {
     "sqlite": "django_retention.backends.sqlite.SQLite",
@@ -16,7 +20,7 @@ BACKENDS = {
 }
 
 
-def backend_for(alias: str) -> Backend:
+def backend_for(alias: str) -> "Backend":
     """The backend on this thread's connection. It runs no query."""
     connection = connections[alias]
     if connection.vendor not in BACKENDS:

@@ -28,6 +28,13 @@ def read_policies(faults: Faults, retention: object = None, only: object = None)
     return policies
 
 
+def standing_policies(only: Sequence[str] | None = None) -> list[Policy]:
+    faults = Faults()
+    policies = read_policies(faults, only=only)
+    faults.raise_if_any()
+    return policies
+
+
 def _selected(policies: Sequence[Policy], names: Sequence[str]) -> list[Policy]:
     chosen: set[Policy] = set()
     for name in names:

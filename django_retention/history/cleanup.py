@@ -14,7 +14,8 @@ from django_retention.config.tables import concrete
 from django_retention.engine.run import Run
 from django_retention.engine.runner import prune_tables
 from django_retention.history import leases
-from django_retention.history.database import attempt, moment_of, rows
+from django_retention.history.clock import moment_of
+from django_retention.history.database import attempt, rows
 from django_retention.history.holds import Holds
 from django_retention.models import PruneRun
 

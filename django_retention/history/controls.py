@@ -10,7 +10,8 @@ from django.utils import timezone
 from django_retention.config.policies import Policy
 from django_retention.engine.ttl import suspend_ttl
 from django_retention.history.changes import changes
-from django_retention.history.database import rows, server_seconds, table_key
+from django_retention.history.clock import server_seconds
+from django_retention.history.database import rows, table_key
 from django_retention.models import Outcome, Pause, PruneRun
 from django_retention.plan.graph import Table
 from django_retention.plan.relations import build_graph

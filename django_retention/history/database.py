@@ -1,21 +1,17 @@
-"""Reaches the database that keeps the history, and reads its clock."""
+"""Reaches the database that keeps the history."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any, TypeVar
 
-from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError, connections, router, transaction
 from django.db.models import Model, QuerySet
-from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from django_retention.backends import backend_for
 from django_retention.backends.sql.dialect import Dialect
-from django_retention.plan.expiry import current_time
 
 M = TypeVar("M", bound=Model)
 
@@ -31,24 +27,6 @@ def table_key(alias: str, table: str) -> str:
 
 def bare(table: str) -> str:
     return table.replace('"', "").replace("`", "")
-
-
-def server_seconds(alias: str) -> float:
-    """The one clock that every host can agree on. SQLite's is its host's."""
-    return (backend_for(alias).now() or current_time()).timestamp()
-
-
-def moment_of(seconds: float) -> datetime:
-    """As a DateTimeField takes it, with `USE_TZ` or without."""
-    moment = datetime.fromtimestamp(seconds, UTC)
-    zone = timezone.get_default_timezone()
-    return moment if settings.USE_TZ else timezone.make_naive(moment, zone)
-
-
-def seconds_of(moment: datetime) -> float:
-    if timezone.is_naive(moment):
-        moment = moment.replace(tzinfo=timezone.get_default_timezone())
-    return moment.timestamp()
 
 
 @contextmanager

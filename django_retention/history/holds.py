@@ -9,7 +9,8 @@ from django_retention.backends.base import Busy
 from django_retention.engine.job import Job
 from django_retention.engine.run import Run, Watcher
 from django_retention.history import changes
-from django_retention.history.database import attempt, migrated, rows, seconds_of
+from django_retention.history.clock import seconds_of
+from django_retention.history.database import attempt, migrated, rows
 from django_retention.history.guards import Terms, guards_of
 from django_retention.history.matching import ttl_refusal
 from django_retention.models import Hold

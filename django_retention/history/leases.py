@@ -8,7 +8,8 @@ from uuid import UUID
 
 from django.db import IntegrityError
 
-from django_retention.history.database import attempt, moment_of, rows, server_seconds
+from django_retention.history.clock import moment_of, server_seconds
+from django_retention.history.database import attempt, rows
 from django_retention.models import Outcome, PruneRun, TableRun
 
 LEASE_SECONDS = 40.0

@@ -15,8 +15,9 @@ from django_retention.engine.patience import patiently
 from django_retention.engine.run import Run
 from django_retention.history import leases
 from django_retention.history.changes import changes
+from django_retention.history.clock import server_seconds
 from django_retention.history.controls import read_pauses
-from django_retention.history.database import attempt, rows, server_seconds
+from django_retention.history.database import attempt, rows
 from django_retention.models import Outcome, Pause, PruneRun
 
 LISTEN_SECONDS = 0.45  # every other turn of a wait

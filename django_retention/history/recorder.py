@@ -16,15 +16,9 @@ from django_retention.engine.job import Job
 from django_retention.engine.patience import Patience
 from django_retention.engine.run import Run, Watcher
 from django_retention.history import cleanup, leases, records
+from django_retention.history.clock import moment_of
 from django_retention.history.controls import EVERYTHING, pause_among
-from django_retention.history.database import (
-    attempt,
-    check_migrated,
-    migrated,
-    moment_of,
-    rows,
-    table_key,
-)
+from django_retention.history.database import attempt, check_migrated, migrated, rows, table_key
 from django_retention.history.entries import Entry
 from django_retention.history.origin import Origin
 from django_retention.history.pulse import Pulse

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from django_retention.config.faults import Faults
 from django_retention.config.policies import Policy
-from django_retention.config.settings import read_options, read_policies
+from django_retention.config.settings import read_options
 from django_retention.history.controls import EVERYTHING, pause_of
 from django_retention.history.database import bare
 from django_retention.models import Hold
@@ -54,13 +54,6 @@ class Report:
     def problems(self) -> list[str]:
         named = [f"{each.label}: {text}" for each in self.tables for text in each.problems]
         return [self.error, *named] if self.error else named
-
-
-def standing_policies(only: Sequence[str] | None = None) -> list[Policy]:
-    faults = Faults()
-    policies = read_policies(faults, only=only)
-    faults.raise_if_any()
-    return policies
 
 
 def build_report(

@@ -1,18 +1,21 @@
 """Figures and times, as the page and the command say them."""
 
 from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
 
 from django.utils.formats import number_format
 from django.utils.timesince import timesince
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from django_retention.backends.base import Estimate
 from django_retention.config.keep_last import Ranking
 from django_retention.config.policies import Policy
-from django_retention.history.database import seconds_of
+from django_retention.history.clock import seconds_of
 from django_retention.models import TableRun
 from django_retention.plan.expiry import EPOCH, current_time
+
+if TYPE_CHECKING:
+    from django_retention.backends.base import Estimate
 
 TRUSTED_DIGITS = 3
 
@@ -29,7 +32,7 @@ def about(rows: int) -> str:
     return _("about %s") % number(round(rows, TRUSTED_DIGITS - len(str(rows))))
 
 
-def estimate(found: Estimate | None) -> str:
+def estimate(found: "Estimate | None") -> str:
     if found is None:
         return _("unknown")
     return number(found.rows) if found.exact else about(found.rows)

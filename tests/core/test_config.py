@@ -178,12 +178,13 @@ def start_up(tmp_path, retention, script="pass"):
     (app / "retention.py").write_text(
         "from django.contrib.auth.models import User\n"
         "from django_retention import register\n"
-        "register(User, anchor='last_login', domain='people', key='idle', cascade=[])\n"
+        "LOG = ['admin.LogEntry']\n"
+        "register(User, anchor='last_login', domain='people', key='idle', cascade=LOG)\n"
     )
     (tmp_path / "starting.py").write_text(
         "SECRET_KEY = 'x'\n"
         "DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3', 'NAME': '/no/file'}}\n"
-        "INSTALLED_APPS = ['django_retention', 'journal']\n"
+        "INSTALLED_APPS = ['django_retention', 'journal', 'django.contrib.admin']\n"
         "INSTALLED_APPS += ['django.contrib.auth', 'django.contrib.contenttypes']\n"
         f"RETENTION = {retention!r}\n"
     )
@@ -208,7 +209,8 @@ def test_a_wrong_setting_stops_start_up(tmp_path):
 
 @pytest.mark.databases("sqlite")
 def test_start_up_runs_no_query_and_loads_no_engine(tmp_path):
-    loaded = "import sys; print({'rich', 'celery', 'django_retention.engine'} & set(sys.modules))"
+    heavy = {"rich", "celery", "django_retention.engine", "django_retention.backends.base"}
+    loaded = f"import sys; print({heavy} & set(sys.modules))"
     process = start_up(tmp_path, {"people": {"idle": {"max_age": "1d"}}}, loaded)
     assert (process.stdout, process.stderr) == ("set()\n", "")
 

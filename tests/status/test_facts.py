@@ -6,10 +6,10 @@ from django.db import connection
 from django.db.models import signals
 
 from django_retention import PruneError, prune, register
+from django_retention.config.settings import standing_policies
 from django_retention.history import controls
 from django_retention.models import Hold, Outcome, PruneRun, TableRun
 from django_retention.status import activity
-from django_retention.status.report import standing_policies
 from tests.core.helpers import after_each_batch, ago, connected, fill, left, once, policy
 from tests.status.helpers import command, complaint, policies, status, statuses
 from tests.testapp.models import Event, Indexed, Invoice, Job, Line, Step, Upload

@@ -8,9 +8,10 @@ from django.db.models import BooleanField, Q
 from django.db.models.expressions import RawSQL
 
 from django_retention import prune
+from django_retention.config.settings import standing_policies
 from django_retention.status import survey
 from django_retention.status.databases import inspector_for
-from django_retention.status.report import PAGE, build_report, standing_policies
+from django_retention.status.report import PAGE, build_report
 from tests.core.helpers import fill, policy, sql
 from tests.status.helpers import complaint, policies, statuses
 from tests.testapp.models import Event, Indexed, TextKeyed, UuidKeyed

@@ -68,8 +68,12 @@ class SqlStore(SqlTables):
         guess = self.dialect.guess_rows
         if self.indexed:
             old = self._selection(self.plan.expiry.age)
-            tail = f"LIMIT 1 OFFSET {COUNTED_EXACTLY}"
-            few = not self._in_order(old, ["1"], old.where, tail)
+            first = old.select(["1"], tail=f" ORDER BY {self._anchor} LIMIT {COUNTED_EXACTLY + 1}")
+            counting = Sql(f"SELECT COUNT(*) FROM ({first.text}) found", first.params)
+            counted = self.dialect.query(counting, in_index_order=True)[0][0]
+            few = counted <= COUNTED_EXACTLY
+            if few and not (counted and (self.plan.expiry.filter or self._shape)):
+                return Estimate(rows=counted, exact=True)
         else:
             few = guess(self.root, Sql(self.dialect.quote(self.root.name))) < COUNTED_EXACTLY
         if few:
