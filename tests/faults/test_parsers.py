@@ -50,7 +50,7 @@ def restore(settings, tmp_path):
 
     def restore(damage):
         for model in (Mark, Note, Case):
-            model.objects.all().delete()
+            model.objects.all()._raw_delete("default")  # unread: MongoDB takes any edited value
         path.write_bytes(damage(lines))
         output = {"stdout": StringIO(), "stderr": StringIO()}
         try:
