@@ -3,6 +3,7 @@
 import pytest
 from django.apps import apps
 from django.core import checks
+from django.core.exceptions import ValidationError
 
 from django_retention import PruneError, prune
 from django_retention.history import controls
@@ -60,7 +61,10 @@ def test_a_hold_placed_during_a_run_keeps_its_unit():
 
 def test_a_hold_that_reads_another_collection_stops_the_table():
     jobs(1)
-    Hold.objects.create(model="testapp.Job", match={"owner__active": True}, reason="a case")
+    hold = Hold(model="testapp.Job", match={"owner__active": True}, reason="a case")
+    with pytest.raises(ValidationError, match="cannot check this condition"):
+        hold.save()
+    Hold.objects.bulk_create([hold])
     with pytest.raises(PruneError, match="cannot check this condition"):
         prune(retention=job_policy())
     assert left(m.Job) == [0]
