@@ -132,4 +132,5 @@ def main():
             report(f"{name}: {bench.size:,} rows on {kind}", results)
 
 
-main()
+if __name__ == "__main__":
+    main()
