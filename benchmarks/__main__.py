@@ -94,6 +94,8 @@ def report(title, results):
     print(f"| | Seconds | Range | Speed against {peer} | MB | Writer ms | Reader ms |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, runs in results.items():
+        if not runs:
+            continue
         cells = [""] * 4
         if seconds := timed.get(name):
             median, peak = statistics.median(seconds), max(run.get("megabytes", 0) for run in runs)
@@ -127,7 +129,7 @@ def main():
                 results = {contender: [] for contender in contenders}
                 for number in range(options.rounds):
                     for contender in contenders[:: -1 if number % 2 else 1]:
-                        if contender != "idle" or not number:
+                        if contender != "idle" or (not number and name in HEADLINE):
                             results[contender].append(bench.measure(contender))
             report(f"{name}: {bench.size:,} rows on {kind}", results)
 

@@ -48,6 +48,8 @@ def attempt(alias: str) -> Iterator[None]:
 @contextmanager
 def _on_the_primary(connection: Any) -> Iterator[None]:
     """A MongoDB alias may prefer secondaries, and Django's queries cannot say otherwise."""
+    from pymongo.errors import PyMongoError
+
     from django_retention.backends.mongodb.server import Server, translating_errors
 
     server = Server(connection)
@@ -58,6 +60,8 @@ def _on_the_primary(connection: Any) -> Iterator[None]:
     try:
         with translating_errors():
             yield
+    except PyMongoError as error:  # the engine lets some out unwrapped, such as BulkWriteError
+        raise DatabaseError(str(error)) from error
     finally:
         setattr(connection, name, theirs)
 

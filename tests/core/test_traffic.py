@@ -211,7 +211,14 @@ def test_a_lost_connection_reports_what_went_and_the_next_table_goes_on(other):
 
 
 def test_no_setting_is_left_behind():
-    pragmas = ["busy_timeout", "cache_size", "synchronous", "wal_autocheckpoint", "user_version"]
+    pragmas = [
+        "busy_timeout",
+        "cache_size",
+        "temp_store",
+        "synchronous",
+        "wal_autocheckpoint",
+        "user_version",
+    ]
     statements = {
         "sqlite": [f"PRAGMA {name}" for name in pragmas],
         "postgresql": ["SHOW ALL", "SELECT count(*) FROM pg_largeobject_metadata"],
@@ -261,3 +268,26 @@ def test_a_waiting_writer_gets_its_turn_between_batches(other):
     with connection.execute_wrapper(slowly):
         prune(retention=policy(m.Event, batch_size=30))
     assert writes[0].result() > 0
+
+
+@pytest.mark.databases("sqlite")
+@pytest.mark.usefixtures("impatient")
+def test_a_long_reader_stops_the_prune_before_the_wal_grows_without_bound(other, monkeypatch):
+    for name, value in {"RESTART_PAGES": 50, "MOST_PAGES": 200, "TURN_SECONDS": 0}.items():
+        monkeypatch.setattr(f"django_retention.backends.sqlite.session.{name}", value)
+    fill(m.Event, 300)
+    sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    other.run(lambda: sql("BEGIN", "SELECT count(*) FROM testapp_event"))
+    assert prune_root(policy(m.Event, batch_size=1)).reason == "locked"
+    assert sql("PRAGMA wal_checkpoint(PASSIVE)")[0][1] < 300
+    other.run(lambda: sql("COMMIT"))
+    assert prune_root(policy(m.Event)).done
+
+
+@pytest.mark.databases("sqlite")
+def test_temporary_tables_survive():
+    fill(m.Event, 1)
+    sql("CREATE TEMP TABLE scratch AS SELECT 7")
+    prune(retention=policy(m.Event))
+    assert sql("SELECT * FROM scratch") == [(7,)]
+    sql("DROP TABLE scratch")

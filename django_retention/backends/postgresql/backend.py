@@ -46,6 +46,7 @@ FLUSH = "SELECT lo_unlink(lo_create(0))"
 
 class PostgreSQL(SqlBackend):
     most_params = 100_000  # they travel as arrays
+    recurses_laterally = True
 
     def __init__(self, connection: Any) -> None:
         if not is_psycopg3:

@@ -86,6 +86,10 @@ class Store(ABC):
     def anchor_at(self, lower: Any | None, offset: int, *, inclusive: bool = True) -> Any | None:
         """The anchor of the expired row `offset` places after `lower`, in anchor order."""
 
+    def anchors_every(self, lower: Any, size: int, count: int) -> list[Any | None]:
+        """One to `count` results of `anchor_at`, each from the one before."""
+        return [self.anchor_at(lower, size)]
+
     @abstractmethod
     def scan_by_anchor(self, lower: Any, limit: int) -> list[Row]:
         """The anchor, then the key, of expired rows from `lower` on, in anchor order."""

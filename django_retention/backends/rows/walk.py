@@ -8,6 +8,7 @@ from django_retention.backends.rows.store import Key, Span, Store
 
 # Each read in key order may sort all that is left, so they are few and large.
 LONGEST_READ_AHEAD = 100_000
+RANGES_AHEAD = 20
 
 
 class Walk:
@@ -24,6 +25,8 @@ class Walk:
         self._read_ahead = 0
         self._ahead: deque[Key] = deque()
         self._exhausted = False
+        self._uppers: deque[Any | None] = deque()
+        self._uppers_follow: tuple[Any, int] | None = None  # this lower bound, at this size
 
     @property
     def ended(self) -> bool:
@@ -38,7 +41,7 @@ class Walk:
         with self._lock:
             if not self._on_anchor(store):
                 return None
-            upper = store.anchor_at(self._lower, size)
+            upper = self._next_upper(store, size)
             if upper == self._lower:
                 self._by_key = True
                 return None
@@ -64,6 +67,14 @@ class Walk:
     def give_back_keys(self, keys: list[Key]) -> None:
         with self._lock:
             self._ahead.extendleft(reversed(keys))
+
+    def _next_upper(self, store: Store, size: int) -> Any | None:
+        steady = self._uppers_follow == (self._lower, size)
+        if not (steady and self._uppers):
+            count = RANGES_AHEAD if steady and size * RANGES_AHEAD <= LONGEST_READ_AHEAD else 1
+            self._uppers = deque(store.anchors_every(self._lower, size, count))
+        self._uppers_follow = self._uppers[0], size
+        return self._uppers.popleft()
 
     def _on_anchor(self, store: Store) -> bool:
         if self.in_key_order or self._exhausted:

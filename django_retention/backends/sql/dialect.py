@@ -35,6 +35,7 @@ class IndexUnavailable(Exception):  # noqa: N818
 class Dialect(Backend):
     most_params = 30_000
     has_row_locks = True
+    recurses_laterally = False
 
     def quote(self, name: str) -> str:
         """An identifier, for a statement that takes parameters."""

@@ -73,11 +73,11 @@ class SqlTables(Store):
             )[0][0]
         return total
 
-    def delete(self, match: Match, also: Sql | None = None) -> int:
+    def delete(self, match: Match) -> int:
         head = self.dialect.delete_from(match.table, match.columns)
-        wheres = (where & also if also else where for where in self.conditions(match))
         return sum(
-            self.dialect.execute(Sql(f"{head} WHERE {each.text}", each.params)) for each in wheres
+            self.dialect.execute(Sql(f"{head} WHERE {each.text}", each.params))
+            for each in self.conditions(match)
         )
 
     def update(self, match: Match, edge: Edge, value: Any) -> int:

@@ -6,14 +6,18 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from django.db import transaction
+from django.utils.translation import gettext as _
 
 from django_retention.backends.base import Busy
 from django_retention.backends.sql.dialect import Dialect, Sql
-from django_retention.backends.sqlite.checkpoints import Checkpoints
 
 CACHE_KIB = 32_000
 BUSY_TIMEOUT_MS = 250
 NORMAL = 1
+IN_MEMORY = 2
+RESTART_PAGES = 25_000
+MOST_PAGES = 64_000
+RESTART_WAIT_MS = 20
 TURN_SECONDS = 0.008
 # SQLite has no queue. A waiting writer polls, and the longer it has waited, the less often:
 # (seconds waited, longest sleep), from sqliteDefaultBusyCallback.
@@ -26,7 +30,7 @@ class Session:
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         self._connection = dialect.connection
-        self._checkpoints: Checkpoints | None = None
+        self._wal = False
         self._saved: dict[str, Any] = {}
         self._turn_began: float | None = None
         self._committed_at = 0.0
@@ -48,8 +52,6 @@ class Session:
                 yield
             return
         self._tune(durable=durable)
-        if self._checkpoints:
-            self._checkpoints.make_room()
         self._give_way()
         try:
             with self._immediate():
@@ -61,14 +63,17 @@ class Session:
     def _tune(self, *, durable: bool) -> None:
         if "cache_size" in self._saved:
             return
-        wal = self._pragma("journal_mode") == "wal"
+        self._wal = self._pragma("journal_mode") == "wal"
         self._set("cache_size", -CACHE_KIB)
-        if wal:
-            self._checkpoints = Checkpoints(self._connection)
+        # A DELETE may copy each page to a temporary journal. Changing this drops temporary tables.
+        if not self._dialect.query(Sql("SELECT 1 FROM sqlite_temp_master")):
+            self._set("temp_store", IN_MEMORY)
+        if self._wal:
+            # Ours come in the gaps, where the lock is known to be free.
             self._set("wal_autocheckpoint", 0)
-            if not durable and self._pragma("synchronous") > NORMAL:
-                self._set("synchronous", NORMAL)
-                self._unflushed = True
+        if self._wal and not durable and self._pragma("synchronous") > NORMAL:
+            self._set("synchronous", NORMAL)
+            self._unflushed = True
 
     def _give_way(self) -> None:
         """After a turn, leave the lock free until every waiting writer has tried it."""
@@ -78,10 +83,28 @@ class Session:
         gap = next((sleep for waited, sleep in POLLING if held < waited), SLOWEST_POLL)
         if held < TURN_SECONDS and time.monotonic() < self._committed_at + gap:
             return
-        if self._checkpoints:
-            self._checkpoints.start()
+        if self._wal:
+            self._bound_the_wal()
         time.sleep(max(self._committed_at + gap + WAKING_SECONDS - time.monotonic(), 0))
         self._turn_began = None
+
+    def _bound_the_wal(self) -> None:
+        """A WAL that is always being written to never starts over by itself."""
+        pages = self._dialect.query(Sql("PRAGMA wal_checkpoint(PASSIVE)"))[0][1]
+        if pages < RESTART_PAGES:
+            return
+        # Only a checkpoint that no writer overtakes syncs the file. A short one gets that done
+        # now, and not in the restart, which holds the write lock.
+        self._pragma("wal_checkpoint(PASSIVE)")
+        self._pragma(f"busy_timeout = {RESTART_WAIT_MS}")
+        try:
+            blocked = self._pragma("wal_checkpoint(RESTART)")
+        finally:
+            self._pragma(f"busy_timeout = {BUSY_TIMEOUT_MS}")
+        if blocked:
+            self._committed_at = time.monotonic()  # it held the write lock while it waited
+        if blocked and pages >= MOST_PAGES:
+            raise Busy(_("A long reader keeps the WAL from starting over."))
 
     @contextmanager
     def _immediate(self) -> Iterator[None]:
@@ -95,9 +118,6 @@ class Session:
 
     def _close(self) -> None:
         saved, self._saved = self._saved, {}
-        if self._checkpoints:
-            self._checkpoints.close()
-            self._checkpoints = None
         if self._connection.connection is None:
             return
         for name, value in reversed(saved.items()):
