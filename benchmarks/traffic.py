@@ -20,7 +20,7 @@ def operations(scenario):
     if scenario.is_mastras:
         fields = {"thread_id": "live", "content": "x" * 300, "role": "user", "type": "v2"}
     else:
-        fields = {"at": timezone.now(), "bucket": 1, "body": "live"}
+        fields = {"at": timezone.now(), "bucket": -1, "body": "live"}
 
     def write():
         key = uuid.uuid4().hex if scenario.is_mastras or "Uuid" in scenario.model else next(keys)
