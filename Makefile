@@ -24,10 +24,11 @@ test: $(VENV) ## Every suite on each of its databases; ARGS="core --database mys
 test-quick: $(VENV) ## The core suite on SQLite; ARGS go to pytest
 	$(BIN)/pytest tests/core --database sqlite -q $(ARGS)
 
-lint: $(VENV) ## ruff and mypy
+lint: $(VENV) ## ruff, mypy and the layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 format: $(VENV) ## Apply ruff's fixes and formatting
 	$(BIN)/ruff check --fix-only .

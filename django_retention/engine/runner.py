@@ -136,6 +136,7 @@ class _Runner:
                 pruner = open_pruner(self.run, loop.pruner.plan)
                 join(pruner)
                 Loop(self.run, job, pruner, loop.budget, self.rate).advance(until)
+                job.notices.extend([each for each in pruner.notices if each not in job.notices])
 
         if shared := loop.pruner.share():
             join = shared
