@@ -9,9 +9,9 @@ from tests.testapp import models as m
 
 @pytest.mark.databases("postgresql")
 def test_an_index_that_is_dropped_while_the_catalogue_is_read(other):
-    sql("CREATE INDEX going ON testapp_event (day)")
+    sql("CREATE INDEX going ON testapp_event (n)")
     with transaction.atomic():
         # The snapshot still lists the index, and PostgreSQL can no longer describe it.
         sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "SELECT 1")
         other.run(lambda: sql("DROP INDEX going"))
-        assert not backend_for("default").has_index(table_of(m.Event), ["day"])
+        assert not backend_for("default").has_index(table_of(m.Event), ["n"])
