@@ -32,7 +32,7 @@ def operations(scenario):
 
 def keep_going(operation, stop):
     waits, failures = [], 0
-    operation()
+    connection.ensure_connection()
     while not stop.is_set() or len(waits) < 2:
         began = time.perf_counter()
         try:

@@ -15,6 +15,7 @@ from django_retention.backends.base import Busy, Pruner
 from django_retention.backends.postgresql import catalogue, indexes
 from django_retention.backends.postgresql.partitions import PartitionPruner
 from django_retention.backends.postgresql.replicas import LagMeter
+from django_retention.backends.postgresql.storage_order import PostgreSQLStore
 from django_retention.backends.rehearsal import Rehearsal
 from django_retention.backends.rows.store import Referenced, Row
 from django_retention.backends.sql.backend import SqlBackend
@@ -47,6 +48,7 @@ FLUSH = "SELECT lo_unlink(lo_create(0))"
 class PostgreSQL(SqlBackend):
     most_params = 100_000  # they travel as arrays
     recurses_laterally = True
+    store_class = PostgreSQLStore
 
     def __init__(self, connection: Any) -> None:
         if not is_psycopg3:

@@ -22,6 +22,7 @@ from django_retention.config.policies import LARGEST_BATCH
 from django_retention.plan.plans import Guard, Plan
 
 MOST_DESCENDANTS = 50_000
+SPANS_BEFORE_CHOOSING_ORDER = 3  # so that a short call never pays for the question
 
 
 class _NotAsFound(Exception):  # noqa: N818
@@ -38,6 +39,7 @@ class RowPruner(Pruner):
         self._candidates = Candidates(store, repeats=rehearsal is None or self._tracked)
         self._guards = plan.guards
         self._contended = False
+        self._spans_deleted = 0
         self._most_parents = MOST_LOADED if plan.receivers else LARGEST_BATCH
         self._parents_that_fit = self._most_parents
 
@@ -99,10 +101,14 @@ class RowPruner(Pruner):
         self._candidates.rewind()
 
     def share(self) -> Callable[[Pruner], None]:
+        if self._direct:
+            self._choose_order()
         walk = Walk(indexed=self.store.indexed)
 
         def join(other: Pruner) -> None:
             assert isinstance(other, RowPruner)
+            other.store.in_storage_order = self.store.in_storage_order
+            other._spans_deleted = SPANS_BEFORE_CHOOSING_ORDER + 1
             other._candidates = Candidates(other.store, repeats=False, walk=walk)
 
         return join
@@ -113,6 +119,8 @@ class RowPruner(Pruner):
             self.store.deletes_spans and not self.plan.expiry.filter
         )
         spans = self._direct and dense and not self.full_batches
+        if self._spans_deleted == SPANS_BEFORE_CHOOSING_ORDER:
+            self._choose_order()
         limit = min(limit, self._parents_that_fit)
         return self._candidates.look(limit, spans=spans, screen=self._screen)
 
@@ -132,7 +140,14 @@ class RowPruner(Pruner):
                 raise
             return Batch()
         self._candidates.note(deleted=batch.parents)
+        self._spans_deleted += span is not None
         return batch
+
+    def _choose_order(self) -> None:
+        if not (self._rehearsal or self.store.in_storage_order) and self.store.is_scattered():
+            self.store.in_storage_order = True
+            self.rewind()
+        self._spans_deleted += 1
 
     def _recover(self, setback: Exception, rows: Span | list[Key]) -> None:
         """Try again with more care, then with fewer parents, down to the one that is at fault."""

@@ -55,6 +55,7 @@ class Store(ABC):
     defers_constraints: bool
     deletes_spans = True  # which takes a cheap way to undo one that has grown too large
     rehearsing = False
+    in_storage_order = False  # set only if `is_scattered`
 
     @abstractmethod
     def verify(self) -> list[str]:
@@ -137,6 +138,10 @@ class Store(ABC):
     @abstractmethod
     def queryset(self, model: type[Model], match: Match) -> QuerySet[Any]:
         """The rows as instances, with no manager to hide any. For at most 1,000 values."""
+
+    def is_scattered(self) -> bool:
+        """Whether so many expired rows lie so far apart that storage order is the faster walk."""
+        return False
 
     def keys_move(self, table: Table) -> bool:
         """Whether an update gives a row another key."""

@@ -14,9 +14,11 @@ from django_retention.plan.plans import Plan
 
 
 class SqlBackend(Dialect, ABC):
+    store_class = SqlStore
+
     def pruner(self, plan: Plan, rehearsal: Rehearsal | None) -> Pruner:
         if plan.policy.strategy != "rows":
             message = _("The `%(strategy)s` strategy does not work on %(vendor)s.")
             names = {"strategy": plan.policy.strategy, "vendor": self.connection.display_name}
             raise Refusal(Code.STRATEGY, message % names, _('Use "strategy": "rows".'))
-        return RowPruner(plan, SqlStore(self, plan), rehearsal)
+        return RowPruner(plan, self.store_class(self, plan), rehearsal)
