@@ -8,7 +8,7 @@ from django.core.checks import CheckMessage, Error
 from django.db import connections, router
 from django.utils.translation import gettext as _
 
-from django_retention.backends import backend_for, is_mongodb
+from django_retention.backends import backend_for, is_mongodb, strategy_refusal
 from django_retention.config.faults import Code, Faults, Refusal
 from django_retention.config.policies import Policy
 from django_retention.config.settings import read_options, read_policies
@@ -78,6 +78,4 @@ def _check_engine(policy: Policy) -> None:
 
         check_policy(policy)
     elif policy.strategy == "ttl":
-        message = _("The `%(strategy)s` strategy does not work on %(vendor)s.")
-        names = {"strategy": policy.strategy, "vendor": backend.connection.display_name}
-        raise Refusal(Code.STRATEGY, message % names, _('Use "strategy": "rows".'))
+        raise strategy_refusal(policy.strategy, backend.connection.display_name)

@@ -34,6 +34,12 @@ def backend_for(alias: str) -> "Backend":
     return backend
 
 
+def strategy_refusal(strategy: str, vendor: str) -> Refusal:
+    message = _("The `%(strategy)s` strategy does not work on %(vendor)s.")
+    names = {"strategy": strategy, "vendor": vendor}
+    return Refusal(Code.STRATEGY, message % names, _('Use "strategy": "rows".'))
+
+
 def is_mongodb(alias: str) -> bool:
     return BACKENDS.get(connections[alias].vendor) == BACKENDS["mongodb"]
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from django.utils.translation import gettext as _
 
+from django_retention.backends import strategy_refusal
 from django_retention.backends.base import Backend, Pruner
 from django_retention.backends.mongodb.pruner import MongoPruner
 from django_retention.backends.mongodb.replicas import replica_lag
@@ -41,9 +42,7 @@ class MongoDB(Backend):
 
     def pruner(self, plan: Plan, rehearsal: Rehearsal | None) -> Pruner:
         if plan.policy.strategy not in {"rows", "ttl"}:
-            message = _("The `%(strategy)s` strategy does not work on %(vendor)s.")
-            names = {"strategy": plan.policy.strategy, "vendor": "MongoDB"}
-            raise Refusal(Code.STRATEGY, message % names, _('Use "strategy": "rows".'))
+            raise strategy_refusal(plan.policy.strategy, "MongoDB")
         store = MongoStore(Server(self.connection), plan)
         if plan.policy.strategy == "ttl" and not plan.policy.one_off:
             return TtlPruner(plan, store, rehearsal)

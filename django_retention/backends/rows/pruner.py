@@ -40,6 +40,7 @@ class RowPruner(Pruner):
         self._guards = plan.guards
         self._contended = False
         self._spans_deleted = 0
+        self._order_chosen = False
         self._most_parents = MOST_LOADED if plan.receivers else LARGEST_BATCH
         self._parents_that_fit = self._most_parents
 
@@ -108,7 +109,7 @@ class RowPruner(Pruner):
         def join(other: Pruner) -> None:
             assert isinstance(other, RowPruner)
             other.store.in_storage_order = self.store.in_storage_order
-            other._spans_deleted = SPANS_BEFORE_CHOOSING_ORDER + 1
+            other._order_chosen = True
             other._candidates = Candidates(other.store, repeats=False, walk=walk)
 
         return join
@@ -119,7 +120,7 @@ class RowPruner(Pruner):
             self.store.deletes_spans and not self.plan.expiry.filter
         )
         spans = self._direct and dense and not self.full_batches
-        if self._spans_deleted == SPANS_BEFORE_CHOOSING_ORDER:
+        if not self._order_chosen and self._spans_deleted >= SPANS_BEFORE_CHOOSING_ORDER:
             self._choose_order()
         limit = min(limit, self._parents_that_fit)
         return self._candidates.look(limit, spans=spans, screen=self._screen)
@@ -147,7 +148,7 @@ class RowPruner(Pruner):
         if not (self._rehearsal or self.store.in_storage_order) and self.store.is_scattered():
             self.store.in_storage_order = True
             self.rewind()
-        self._spans_deleted += 1
+        self._order_chosen = True
 
     def _recover(self, setback: Exception, rows: Span | list[Key]) -> None:
         """Try again with more care, then with fewer parents, down to the one that is at fault."""

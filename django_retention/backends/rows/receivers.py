@@ -30,7 +30,7 @@ class Receivers:
         self._plan = plan
         self._units = units
         self._store = units.store
-        self._kept: dict[Key | tuple[Table, Key], list[Model]] = {}
+        self._kept: dict[tuple[Table, Key], list[Model]] = {}
 
     def before(self, layers: Sequence[tuple[Table, Sequence[Key]]]) -> None:
         room = 2 * MOST_LOADED

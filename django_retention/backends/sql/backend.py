@@ -2,14 +2,12 @@
 
 from abc import ABC
 
-from django.utils.translation import gettext as _
-
+from django_retention.backends import strategy_refusal
 from django_retention.backends.base import Pruner
 from django_retention.backends.rehearsal import Rehearsal
 from django_retention.backends.rows.pruner import RowPruner
 from django_retention.backends.sql.dialect import Dialect
 from django_retention.backends.sql.store import SqlStore
-from django_retention.config.faults import Code, Refusal
 from django_retention.plan.plans import Plan
 
 
@@ -18,7 +16,5 @@ class SqlBackend(Dialect, ABC):
 
     def pruner(self, plan: Plan, rehearsal: Rehearsal | None) -> Pruner:
         if plan.policy.strategy != "rows":
-            message = _("The `%(strategy)s` strategy does not work on %(vendor)s.")
-            names = {"strategy": plan.policy.strategy, "vendor": self.connection.display_name}
-            raise Refusal(Code.STRATEGY, message % names, _('Use "strategy": "rows".'))
+            raise strategy_refusal(plan.policy.strategy, self.connection.display_name)
         return RowPruner(plan, self.store_class(self, plan), rehearsal)
