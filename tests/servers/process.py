@@ -1,5 +1,6 @@
 """What all servers share: a folder, a port, an unprivileged user and a supervised process."""
 
+import atexit
 import os
 import pwd
 import signal
@@ -12,6 +13,10 @@ from pathlib import Path
 
 import psutil
 from mirakuru import SimpleExecutor
+from mirakuru.base import cleanup_subprocesses
+
+# It kills each server whose tag merely contains our pid's digits, those of other runs too.
+atexit.unregister(cleanup_subprocesses)
 
 from tests.servers.cache import IS_ROOT
 
