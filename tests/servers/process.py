@@ -15,10 +15,10 @@ import psutil
 from mirakuru import SimpleExecutor
 from mirakuru.base import cleanup_subprocesses
 
+from tests.servers.cache import IS_ROOT
+
 # It kills each server whose tag merely contains our pid's digits, those of other runs too.
 atexit.unregister(cleanup_subprocesses)
-
-from tests.servers.cache import IS_ROOT
 
 HOST = "127.0.0.1"
 TIMEOUT = 120
