@@ -90,6 +90,8 @@ class Pruner(ABC):
         self.notices: list[str] = []
         self.keepers: list[Keeper] = []  # attached before `verify`, in a dry run too
         self.full_batches = False  # set when batches are counted, so a short one is a loss
+        # For a step so long that a hold may be placed during it.
+        self.read_holds: Callable[[], Sequence[Guard]] = list
 
     @property
     @abstractmethod
@@ -104,6 +106,10 @@ class Pruner(ABC):
     @abstractmethod
     def verify(self) -> None:
         """Refuse a table that cannot be pruned safely. Writes nothing."""
+
+    def is_idle(self) -> bool:
+        """True only if one quick look shows nothing to build, finish or delete. Writes nothing."""
+        return False
 
     @abstractmethod
     def ensure_indexes(self, cancel: Event) -> bool:

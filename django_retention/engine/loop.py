@@ -27,6 +27,7 @@ class Loop:
         self._patience = Patience(run.cancel)
         self._replicas = Replicas(backend_for(job.alias), run.options.max_replica_lag)
         self._next_batch_at = 0.0
+        pruner.read_holds = self._holds
 
     def advance(self, until: float) -> Reason | None:
         """`None` when no eligible row remains."""

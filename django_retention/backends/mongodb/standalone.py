@@ -37,6 +37,10 @@ class StandalonePruner(MongoPruner):
                 _("Run MongoDB as a replica set. One member is enough."),
             )
 
+    def is_idle(self) -> bool:
+        # `_unfinished` may be read only under the lease, or it could be a live runner's.
+        return not self.plan.graph.edges and super().is_idle()
+
     def look(self, limit: int) -> Outlook:
         return Outlook.READY if self._unfinished else super().look(limit)
 

@@ -84,6 +84,9 @@ class MongoStore(Documents):
             notices.append(_("Some values of the anchor are of another type. Their rows stay."))
         return notices
 
+    def is_idle(self) -> bool:
+        return self.indexed and not self._newest and not self._first(self._old)
+
     def ensure_indexes(self, cancel: Event) -> list[str]:
         notices = indexes.ensure_index(self.server, self.root.name, [self.anchor], cancel)
         for guard, newest in self._newest.items():

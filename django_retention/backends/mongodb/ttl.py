@@ -122,6 +122,9 @@ class TtlPruner(MongoPruner):
     def look(self, limit: int) -> Outlook:
         return super().look(limit) if self._rehearsal else Outlook.FINISHED
 
+    def is_idle(self) -> bool:
+        return False  # the index may need another age
+
     def ensure_indexes(self, cancel: Event) -> bool:
         """A failure is an error, since without the index nothing is deleted."""
         found = {each["name"]: each for each in self.store.server.indexes(self._collection.name)}

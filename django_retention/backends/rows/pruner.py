@@ -72,6 +72,12 @@ class RowPruner(Pruner):
     def verify(self) -> None:
         self.notices += self.store.verify()
 
+    def is_idle(self) -> bool:
+        if self.plan.policy.delete_files:  # a crash may have left files to remove
+            return False
+        with self.store.session():
+            return self.store.is_idle()
+
     def ensure_indexes(self, cancel: Event) -> bool:
         missing = self.store.ensure_indexes(cancel)
         self.notices += missing

@@ -62,6 +62,10 @@ class Store(ABC):
         """Refuse what cannot be pruned safely, and return any notices."""
 
     @abstractmethod
+    def is_idle(self) -> bool:
+        """Whether every index is in place, and no row is old, whatever the filter says."""
+
+    @abstractmethod
     def ensure_indexes(self, cancel: Event) -> list[str]:
         """Return a notice for each index that is still missing."""
 

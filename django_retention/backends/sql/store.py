@@ -9,7 +9,12 @@ from django.utils.translation import gettext as _
 from django_retention.backends.base import Estimate
 from django_retention.backends.rows.store import Key, Row, Span
 from django_retention.backends.sql.dialect import Dialect, Sql
-from django_retention.backends.sql.indexes import anchor_index, companion_indexes, ensure_index
+from django_retention.backends.sql.indexes import (
+    Index,
+    anchor_index,
+    companion_indexes,
+    ensure_index,
+)
 from django_retention.backends.sql.ranking import Newest
 from django_retention.backends.sql.selection import Selection
 from django_retention.backends.sql.tables import SqlTables
@@ -51,15 +56,18 @@ class SqlStore(SqlTables):
                 return [_("Some values of the anchor are not dates. Their rows stay.")]
         return []
 
+    def is_idle(self) -> bool:
+        if not (self.indexed and all(self.dialect.has_index(*i) for i in self._other_indexes())):
+            return False
+        old = self._selection(self.plan.expiry.age) if self.plan.expiry.filter else self._expired
+        return not self._in_order(old, ["1"], old.where, "LIMIT 1")
+
     def ensure_indexes(self, cancel: Event) -> list[str]:
         notices = (
             [] if self.indexed else ensure_index(self.dialect, anchor_index(self.plan), cancel)
         )
         self.indexed = not notices
-        for index in (
-            *companion_indexes(self.plan),
-            *(each.index for each in self._newest.values()),
-        ):
+        for index in self._other_indexes():
             notices += ensure_index(self.dialect, index, cancel)
         return notices
 
@@ -174,6 +182,9 @@ class SqlStore(SqlTables):
             if edge.value and edge.child in self.plan.graph.tables and self.keys_move(edge.child):
                 message = _("Rows of %s are both changed and deleted, and have no key.")
                 raise Refusal(Code.TABLE, message % edge.child.label, _("Add a primary key."))
+
+    def _other_indexes(self) -> list[Index]:
+        return [*companion_indexes(self.plan), *(each.index for each in self._newest.values())]
 
     def _selection(self, condition: Any) -> Selection:
         policy = self.plan.policy
