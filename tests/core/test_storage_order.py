@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from django_retention.backends.postgresql import storage_order
+from django_retention.backends.postgresql import store
 from tests.core.helpers import after_each_batch, ago, left, once, policy, prune_root, sql
 from tests.core.test_traffic import update
 from tests.testapp.models import Event
@@ -15,7 +15,7 @@ YOUNG = list(range(500, 1000))
 
 @pytest.fixture(autouse=True)
 def scattered(transactional_db, monkeypatch):
-    monkeypatch.setattr(storage_order, "FEWEST_ROWS", 100)
+    monkeypatch.setattr(store, "FEWEST_SCATTERED_ROWS", 100)
     rows = [Event(n=n, at=ago(1 if n in YOUNG else 900 - n)) for n in range(1000)]
     random.Random(1).shuffle(rows)
     Event.objects.bulk_create(rows)

@@ -291,3 +291,19 @@ def test_temporary_tables_survive():
     prune(retention=policy(m.Event))
     assert sql("SELECT * FROM scratch") == [(7,)]
     sql("DROP TABLE scratch")
+
+
+@pytest.mark.databases("postgresql")
+def test_an_interrupt_before_the_commit_undoes_the_batch_and_ends_its_transaction():
+    fill(m.Event, 3)
+
+    def interrupt(execute, statement, *args):
+        result = execute(statement, *args)
+        if 'DELETE FROM "testapp_event"' in statement:
+            raise KeyboardInterrupt
+        return result
+
+    with connection.execute_wrapper(interrupt), pytest.raises(KeyboardInterrupt):
+        prune(retention=policy(m.Event))
+    assert connection.connection.info.transaction_status.name == "IDLE"
+    assert left(m.Event) == [0, 1, 2]

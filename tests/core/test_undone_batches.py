@@ -79,7 +79,7 @@ def test_batches_grow_back_after_a_spell_of_contention():
     refusals = [Busy()] * 7
 
     def busy_at_first(execute, statement, *args):
-        if statement.startswith("DELETE") and "testapp_event" in statement and refusals:
+        if "DELETE" in statement and "testapp_event" in statement and refusals:
             raise refusals.pop()
         return execute(statement, *args)
 

@@ -18,7 +18,7 @@ def test_the_fast_path_is_one_range_delete_for_each_batch():
     deletes = []
 
     def note(execute, statement, *args):
-        if statement.startswith("DELETE") and "testapp_event" in statement:
+        if "DELETE" in statement and "testapp_event" in statement:
             deletes.append(statement)
         return execute(statement, *args)
 

@@ -9,6 +9,8 @@ from django.utils.translation import gettext as _
 from django_retention.backends.base import Batch, FailedAfterCommit, Outlook
 from django_retention.backends.mongodb.orphans import Note, Removal, unfinished
 from django_retention.backends.mongodb.pruner import MongoPruner
+from django_retention.backends.rows.claiming import Claim, claim_units
+from django_retention.backends.rows.collector import Collector
 from django_retention.backends.rows.receivers import ReceiverError, Receivers
 from django_retention.backends.rows.store import Key
 from django_retention.backends.rows.units import Units
@@ -52,13 +54,11 @@ class StandalonePruner(MongoPruner):
         self._unfinished.popleft()
         return batch
 
-    def _commit_units(self, keys: list[Key]) -> tuple[Units, Batch]:
-        units, kept, _locked = self._claim(keys)
+    def _commit_units(self, collector: Collector, keys: list[Key]) -> tuple[Claim, Batch]:
+        claim = claim_units(collector, keys)
         removal = Removal(self.store, self._guards)
-        batch = _counting(removal, lambda: self._remove_top_down(units, removal))
-        self._contended = False
-        self._candidates.note(skipped=kept.values(), missed=len(keys) - batch.parents - len(kept))
-        return units, batch
+        batch = _counting(removal, lambda: self._remove_top_down(claim.units, removal))
+        return Claim(claim.units, claim.kept), batch  # nothing can be locked here
 
     def _remove_top_down(self, units: Units, removal: Removal) -> None:
         layers = [(table, list(units.rows[table])) for table in self.plan.graph.tables]

@@ -7,7 +7,7 @@ from functools import cached_property
 from threading import Event
 from typing import Any
 
-from django.db import DatabaseError, transaction
+from django.db import DatabaseError, Error, transaction
 from django.db.backends.postgresql.psycopg_any import is_psycopg3
 from django.utils.translation import gettext as _
 
@@ -15,9 +15,9 @@ from django_retention.backends.base import Busy, Pruner
 from django_retention.backends.postgresql import catalogue, indexes
 from django_retention.backends.postgresql.partitions import PartitionPruner
 from django_retention.backends.postgresql.replicas import LagMeter
-from django_retention.backends.postgresql.storage_order import PostgreSQLStore
+from django_retention.backends.postgresql.store import PostgreSQLStore
 from django_retention.backends.rehearsal import Rehearsal
-from django_retention.backends.rows.store import Referenced, Row
+from django_retention.backends.rows.store import Referenced, Row, as_found
 from django_retention.backends.sql.backend import SqlBackend
 from django_retention.backends.sql.dialect import Sql
 from django_retention.config.faults import Code, Refusal
@@ -28,6 +28,8 @@ from django_retention.plan.plans import Plan
 SETTINGS = "SET LOCAL lock_timeout = '100ms'; SET LOCAL jit = off; "
 # Stale statistics must not make each batch sort all that is left.
 INDEX_ORDER = "SET LOCAL enable_sort = off; "
+READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+LAZY_COMMIT = "SET LOCAL synchronous_commit = off; "
 SETBACKS: dict[str, type[Exception]] = {
     "55P03": Busy,  # lock_not_available
     "40P01": Busy,  # deadlock_detected
@@ -47,7 +49,6 @@ FLUSH = "SELECT lo_unlink(lo_create(0))"
 
 class PostgreSQL(SqlBackend):
     most_params = 100_000  # they travel as arrays
-    recurses_laterally = True
     store_class = PostgreSQLStore
 
     def __init__(self, connection: Any) -> None:
@@ -118,6 +119,13 @@ class PostgreSQL(SqlBackend):
                 pass
             return list(cursor.fetchall())
 
+    def execute(self, statement: Sql) -> int:
+        with self.translating_errors(), self.cursor() as cursor:
+            cursor.execute(statement.text, statement.params)
+            while cursor.nextset():
+                pass
+            return int(cursor.rowcount)
+
     def cursor(self) -> Any:
         from psycopg import ClientCursor
 
@@ -140,13 +148,39 @@ class PostgreSQL(SqlBackend):
     @contextmanager
     def transaction(self, *, durable: bool) -> Iterator[None]:
         nested = self.connection.in_atomic_block
-        lazy = not durable and not nested and self._may_commit_lazily
+        settings = None if nested else self._transaction_settings(durable=durable)
         with self.translating_errors(), transaction.atomic(self.connection.alias):
-            if not nested:
-                settings = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; " + SETTINGS
-                self.execute(Sql(settings + "SET LOCAL synchronous_commit = off" * lazy))
+            if settings:
+                self.execute(Sql(settings))
             yield
+
+    def commit_deletes(self, statements: Sequence[Sql], limit: int) -> int:
+        """In two round trips, where `atomic()` takes four."""
+        if self.connection.in_atomic_block:
+            return super().commit_deletes(statements, limit)
+        first, *rest = statements
+        opening = Sql(
+            f"BEGIN; {self._transaction_settings(durable=False)}{first.text}", first.params
+        )
+        with self.translating_errors():
+            try:
+                deleted = as_found(sum(map(self.execute, [opening, *rest])), limit)
+                self.connection.commit()
+            except BaseException:
+                self._roll_back()
+                raise
+        return deleted
+
+    def _roll_back(self) -> None:
+        try:
+            self.connection.rollback()
+        except Error:
+            self.connection.close()
+
+    def _transaction_settings(self, *, durable: bool) -> str:
+        lazy = not durable and self._may_commit_lazily
         self._unflushed |= lazy
+        return f"{READ_COMMITTED}{SETTINGS}{LAZY_COMMIT * lazy}"
 
     @cached_property
     def _may_commit_lazily(self) -> bool:

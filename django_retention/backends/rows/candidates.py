@@ -16,7 +16,7 @@ class Candidates:
     """The last pass proves that nothing is left: rows arrive behind a cursor, and rows get free."""
 
     def __init__(self, store: Store, *, repeats: bool, walk: Walk | None = None) -> None:
-        self._store = store
+        self.store = store
         self._repeats = repeats
         self._skipped_before: Counter[str] = Counter()
         self._idle_passes = 0
@@ -35,11 +35,11 @@ class Candidates:
         return max(self._skipped, self._skipped_before, key=Counter.total)
 
     def look(self, limit: int, *, spans: bool, screen: Screen) -> Outlook:
-        walk = self._walk = self._walk or Walk(indexed=self._store.indexed)
+        walk = self._walk = self._walk or Walk(indexed=self.store.indexed)
         if self._span and not (spans and self._span[1] <= limit):
             self._return_span()
         if not self._has_batch(walk, limit, spans=spans) and not walk.ended:
-            if spans and (span := walk.next_span(self._store, limit)):
+            if spans and (span := walk.next_span(self.store, limit)):
                 self._span = span, limit
             else:
                 self._read_keys(walk, limit, screen)
@@ -85,7 +85,7 @@ class Candidates:
         return self._span is not None or len(self._keys) >= enough
 
     def _read_keys(self, walk: Walk, limit: int, screen: Screen) -> None:
-        keys = walk.next_keys(self._store, max(limit, SMALLEST_READ))
+        keys = walk.next_keys(self.store, max(limit, SMALLEST_READ))
         try:
             free, kept = screen(keys)
         except BaseException:

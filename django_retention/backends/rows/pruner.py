@@ -6,27 +6,30 @@ from contextlib import contextmanager
 from dataclasses import replace
 from threading import Event
 
-from django.db import transaction
 from django.utils.translation import gettext as _
 
-from django_retention.backends.base import Batch, Busy, Estimate, FailedAfterCommit, Outlook, Pruner
+from django_retention.backends.base import Batch, Busy, Estimate, Outlook, Pruner
 from django_retention.backends.rehearsal import Rehearsal
 from django_retention.backends.rows.candidates import Candidates
+from django_retention.backends.rows.claiming import Claim, delete_units, rehearse_units, screen
 from django_retention.backends.rows.collector import Collector
 from django_retention.backends.rows.receivers import MOST_LOADED
-from django_retention.backends.rows.removal import remove, tally
-from django_retention.backends.rows.store import Key, Lock, Referenced, Span, Store
-from django_retention.backends.rows.units import TooMany, Units
+from django_retention.backends.rows.store import (
+    Key,
+    Lock,
+    NotAsFound,
+    Referenced,
+    Span,
+    Store,
+    as_found,
+)
+from django_retention.backends.rows.units import TooMany
 from django_retention.backends.rows.walk import Walk
 from django_retention.config.policies import LARGEST_BATCH
 from django_retention.plan.plans import Guard, Plan
 
 MOST_DESCENDANTS = 50_000
 SPANS_BEFORE_CHOOSING_ORDER = 3  # so that a short call never pays for the question
-
-
-class _NotAsFound(Exception):  # noqa: N818
-    """One statement deleted more rows than allowed, or none."""
 
 
 class RowPruner(Pruner):
@@ -40,7 +43,7 @@ class RowPruner(Pruner):
         self._guards = plan.guards
         self._contended = False
         self._spans_deleted = 0
-        self._order_chosen = False
+        self._order_chosen = self._in_storage_order = False
         self._most_parents = MOST_LOADED if plan.receivers else LARGEST_BATCH
         self._parents_that_fit = self._most_parents
 
@@ -114,7 +117,8 @@ class RowPruner(Pruner):
 
         def join(other: Pruner) -> None:
             assert isinstance(other, RowPruner)
-            other.store.in_storage_order = self.store.in_storage_order
+            if self._in_storage_order:
+                other._take_storage_order()
             other._order_chosen = True
             other._candidates = Candidates(other.store, repeats=False, walk=walk)
 
@@ -141,7 +145,7 @@ class RowPruner(Pruner):
             batch = (
                 self._delete_directly(span or keys, limit) if self._direct else self._units(keys)
             )
-        except (Busy, Referenced, TooMany, _NotAsFound) as setback:
+        except (Busy, Referenced, TooMany, NotAsFound) as setback:
             self._recover(setback, span or keys)
             if isinstance(setback, Busy):
                 raise
@@ -151,10 +155,14 @@ class RowPruner(Pruner):
         return batch
 
     def _choose_order(self) -> None:
-        if not (self._rehearsal or self.store.in_storage_order) and self.store.is_scattered():
-            self.store.in_storage_order = True
-            self.rewind()
+        if not self._rehearsal and self.store.is_scattered():
+            self._take_storage_order()
         self._order_chosen = True
+
+    def _take_storage_order(self) -> None:
+        self.store, self._in_storage_order = self.store.in_storage_order(), True
+        self._candidates.store = self.store
+        self.rewind()
 
     def _recover(self, setback: Exception, rows: Span | list[Key]) -> None:
         """Try again with more care, then with fewer parents, down to the one that is at fault."""
@@ -174,14 +182,11 @@ class RowPruner(Pruner):
         if self._rehearsal:
             deleted = self.store.count_span(rows) if isinstance(rows, Span) else len(rows)
             deleted = min(deleted, limit)
-        else:
+        elif self.keepers:  # only an archive comes this way, and it comes alone
             with self.store.transaction(durable=False):
-                if self.keepers:  # only an archive comes this way, and it comes alone
-                    deleted = self.keepers[0].delete_expired(self.store, rows, limit)
-                else:
-                    deleted = self.store.delete_expired(rows)
-                if not 0 < deleted <= limit:
-                    raise _NotAsFound
+                deleted = as_found(self.keepers[0].delete_expired(self.store, rows, limit), limit)
+        else:
+            deleted = self.store.commit_delete(rows, limit)
         self._grow(self._most_parents)
         return Batch(parents=deleted, deleted=Counter({self.plan.graph.root: deleted}))
 
@@ -199,79 +204,32 @@ class RowPruner(Pruner):
             most_descendants=MOST_LOADED if self.plan.receivers else MOST_DESCENDANTS,
         )
 
-    def _screen(self, keys: Sequence[Key]) -> tuple[list[Key], dict[Key, str]]:
-        """Set protected rows aside without locking them, so that they use up no batch."""
-        if not keys or not (self._guards or self.plan.graph.protectors or self._tracked):
-            return list(keys), {}
-        collector = self._collector()
-        try:
-            units = collector.collect(keys)
-            kept = collector.protected(units)
-        except TooMany:
-            middle = len(keys) // 2
-            first, second = self._screen(keys[:middle]), self._screen(keys[middle:])
-            return first[0] + second[0], first[1] | second[1]
-        return [key for key in units.parents if key not in kept], kept
-
-    def _units(self, keys: list[Key]) -> Batch:
-        if self._rehearsal:
-            collector = self._collector()
-            units = collector.collect(keys)
-            collector.measure(units)
-            for table, rows in units.rows.items():
-                self._rehearsal.record(self.plan.alias, table, rows)
-            batch = tally(units)
-        else:
-            units, batch = self._commit_units(keys)
-        if batch.parents:
-            fit = self._collector().most_descendants * batch.parents * 0.8 / (units.descendants + 1)
-            self._grow(fit)
-        return batch
-
-    def _commit_units(self, keys: list[Key]) -> tuple[Units, Batch]:
-        committed: list[bool] = []
-        try:
-            with self.store.transaction(durable=bool(self.plan.receivers or self.keepers)):
-                if self.plan.receivers:  # their own on_commit callbacks may raise
-                    transaction.on_commit(lambda: committed.append(True), self.plan.alias)
-                units, kept, locked = self._claim(keys)
-                batch = self._remove(units) if units.parents else Batch()
-            committed.append(True)
-            for keeper in self.keepers:
-                keeper.after_commit()
-        except Exception as error:
-            if committed:
-                raise FailedAfterCommit(batch) from error
-            raise
-        self._contended = locked > 0
-        missed = len(keys) - batch.parents - len(kept) - locked
-        self._candidates.note(skipped=kept.values(), locked=locked, missed=missed)
-        return units, batch
-
-    def _remove(self, units: Units) -> Batch:
-        for keeper in self.keepers:
-            keeper.before_delete(units)
-        return remove(self.plan, units)
-
-    def _claim(self, keys: list[Key]) -> tuple[Units, dict[Key, str], int]:
-        """Lock the units of the parents that can go. Also returns the protected and the locked."""
-        collector = replace(
+    def _locking_collector(self) -> Collector:
+        """Under contention it passes over units with a locked row, which takes more reading."""
+        return replace(
             self._collector(),
             lock=Lock.OR_SKIP if self._contended else Lock.OR_FAIL,
             reads_every_row=self._contended or bool(self.keepers),
         )
-        kept: dict[Key, str] = {}
-        locked: set[Key] = set()
-        while True:
-            units = collector.collect(keys)
-            collector.measure(units)
-            kept |= collector.protected(units)
-            if self._contended:
-                locked |= collector.locked(units)
-            # Asked last, when nobody can refresh these rows any more.
-            expired = set(self.store.expired(keys))
-            locked |= expired.difference(units.parents)
-            keys = [key for key in units.parents if key in expired]
-            keys = [key for key in keys if key not in kept and key not in locked]
-            if len(keys) == len(units.parents):
-                return units, kept, len(locked.difference(kept))
+
+    def _screen(self, keys: Sequence[Key]) -> tuple[list[Key], dict[Key, str]]:
+        """Set protected rows aside without locking them, so that they use up no batch."""
+        if keys and (self._guards or self.plan.graph.protectors or self._tracked):
+            return screen(self._collector(), keys)
+        return list(keys), {}
+
+    def _units(self, keys: list[Key]) -> Batch:
+        if self._rehearsal:
+            claim, batch = rehearse_units(self._collector(), keys)
+        else:
+            claim, batch = self._commit_units(self._locking_collector(), keys)
+            self._contended = claim.locked > 0
+            missed = len(keys) - batch.parents - len(claim.kept) - claim.locked
+            self._candidates.note(skipped=claim.kept.values(), locked=claim.locked, missed=missed)
+        if batch.parents:
+            room = self._collector().most_descendants * 0.8
+            self._grow(room * batch.parents / (claim.units.descendants + 1))
+        return batch
+
+    def _commit_units(self, collector: Collector, keys: list[Key]) -> tuple[Claim, Batch]:
+        return delete_units(collector, keys, self.keepers)

@@ -47,6 +47,17 @@ class Referenced(Exception):  # noqa: N818
     """A foreign key in the database forbade a delete."""
 
 
+class NotAsFound(Exception):  # noqa: N818
+    """One statement deleted more rows than allowed, or none."""
+
+
+def as_found(deleted: int, limit: int) -> int:
+    """Raises inside the transaction, so as to undo it."""
+    if not 0 < deleted <= limit:
+        raise NotAsFound
+    return deleted
+
+
 class Store(ABC):
     """A plan's tables. "Expired" is the plan's condition, on the root table."""
 
@@ -55,7 +66,6 @@ class Store(ABC):
     defers_constraints: bool
     deletes_spans = True  # which takes a cheap way to undo one that has grown too large
     rehearsing = False
-    in_storage_order = False  # set only if `is_scattered`
 
     @abstractmethod
     def verify(self) -> list[str]:
@@ -110,6 +120,11 @@ class Store(ABC):
     def delete_expired(self, rows: Span | Sequence[Key]) -> int:
         """Delete those that are expired at that very moment. Needs `self_contained`."""
 
+    def commit_delete(self, rows: Span | Sequence[Key], limit: int) -> int:
+        """`delete_expired` as a transaction of its own, which is not durable."""
+        with self.transaction(durable=False):
+            return as_found(self.delete_expired(rows), limit)
+
     @abstractmethod
     def expired(self, keys: Sequence[Key]) -> list[Key]: ...
 
@@ -146,6 +161,13 @@ class Store(ABC):
     def is_scattered(self) -> bool:
         """Whether so many expired rows lie so far apart that storage order is the faster walk."""
         return False
+
+    def in_storage_order(self) -> "Store":
+        """A store of the same rows that walks them so. Only if `is_scattered`."""
+        raise NotImplementedError
+
+    def sweep(self, span: Span) -> None:  # noqa: B027
+        """Make a range that was just deleted cheap to pass over again."""
 
     def keys_move(self, table: Table) -> bool:
         """Whether an update gives a row another key."""

@@ -27,6 +27,7 @@ class Walk:
         self._exhausted = False
         self._uppers: deque[Any | None] = deque()
         self._uppers_follow: tuple[Any, int] | None = None  # this lower bound, at this size
+        self._swept: Any | None = None
 
     @property
     def ended(self) -> bool:
@@ -71,10 +72,16 @@ class Walk:
     def _next_upper(self, store: Store, size: int) -> Any | None:
         steady = self._uppers_follow == (self._lower, size)
         if not (steady and self._uppers):
+            self._sweep(store)
             count = RANGES_AHEAD if steady and size * RANGES_AHEAD <= LONGEST_READ_AHEAD else 1
             self._uppers = deque(store.anchors_every(self._lower, size, count))
         self._uppers_follow = self._uppers[0], size
         return self._uppers.popleft()
+
+    def _sweep(self, store: Store) -> None:
+        if self._swept is not None:
+            store.sweep(Span(self._swept, self._lower))
+        self._swept = self._lower
 
     def _on_anchor(self, store: Store) -> bool:
         if self.in_key_order or self._exhausted:

@@ -12,7 +12,7 @@ from django.db.backends.utils import names_digest
 from django.utils.translation import gettext as _
 
 from django_retention.backends.base import Backend
-from django_retention.backends.rows.store import Lock, Row
+from django_retention.backends.rows.store import Lock, Row, as_found
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.graph import Expression, Table
 
@@ -35,7 +35,6 @@ class IndexUnavailable(Exception):  # noqa: N818
 class Dialect(Backend):
     most_params = 30_000
     has_row_locks = True
-    recurses_laterally = False
 
     def quote(self, name: str) -> str:
         """An identifier, for a statement that takes parameters."""
@@ -103,6 +102,10 @@ class Dialect(Backend):
         with self.translating_errors(), self.cursor() as cursor:
             cursor.execute(statement.text, statement.params)
             return int(cursor.rowcount)
+
+    def commit_deletes(self, statements: Sequence[Sql], limit: int) -> int:
+        with self.transaction(durable=False):
+            return as_found(sum(map(self.execute, statements)), limit)
 
     def cursor(self) -> Any:
         # Never the debug cursor: under DEBUG its log would hold every key of every batch.

@@ -104,23 +104,6 @@ class SqlStore(SqlTables):
         rows = self.dialect.query(Sql(outer, inner.params), in_index_order=True)
         return rows[0][0] if rows else None
 
-    def anchors_every(self, lower: Any, size: int, count: int) -> list[Any | None]:
-        if count == 1 or not self.dialect.recurses_laterally:
-            return super().anchors_every(lower, size, count)
-        # Planning a statement costs more than reading a batch's index entries.
-        tail = f" ORDER BY {self._anchor} LIMIT 1 OFFSET {size}"
-        first, following = (
-            self._expired.select([self._anchor], start & self._where, tail)
-            for start in (self._anchored(">=", lower), Sql(f"{self._anchor} >= bounds.anchor"))
-        )
-        statement = (
-            f"WITH RECURSIVE bounds(anchor) AS (SELECT ({first.text}) UNION ALL "
-            f"SELECT ({following.text}) FROM bounds WHERE anchor IS NOT NULL) "
-            f"SELECT {self.dialect.verbatim('anchor')} FROM bounds LIMIT {count}"
-        )
-        params = [*first.params, *following.params]
-        return [row[0] for row in self.dialect.query(Sql(statement, params), in_index_order=True)]
-
     def scan_by_anchor(self, lower: Any, limit: int) -> list[Row]:
         outputs = [self.dialect.verbatim(self._anchor), *self._key_outputs()]
         where = self._anchored(">=", lower) & self._where
@@ -139,12 +122,15 @@ class SqlStore(SqlTables):
         return int(self.dialect.query(statement)[0][0])
 
     def delete_expired(self, rows: Span | Sequence[Key]) -> int:
+        return sum(map(self.dialect.execute, self._deletes(rows)))
+
+    def commit_delete(self, rows: Span | Sequence[Key], limit: int) -> int:
+        return self.dialect.commit_deletes(self._deletes(rows), limit)
+
+    def _deletes(self, rows: Span | Sequence[Key]) -> list[Sql]:
         columns, conditions = self.expired_among(rows)
         head = self.dialect.delete_from(self.root, columns)
-        return sum(
-            self.dialect.execute(Sql(f"{head} WHERE {each.text}", each.params))
-            for each in conditions
-        )
+        return [Sql(f"{head} WHERE {each.text}", each.params) for each in conditions]
 
     def expired_among(self, rows: Span | Sequence[Key]) -> tuple[Sequence[str], list[Sql]]:
         """The columns by which the rows are found, and conditions that together name them."""

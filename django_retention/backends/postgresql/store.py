@@ -1,0 +1,54 @@
+"""What makes the walk of an anchor index faster on PostgreSQL."""
+
+from typing import Any
+
+from django_retention.backends.postgresql.catalogue import regclass
+from django_retention.backends.postgresql.storage_order import StorageOrderStore
+from django_retention.backends.rows.store import Span, Store
+from django_retention.backends.sql.dialect import Sql
+from django_retention.backends.sql.indexes import anchor_index
+from django_retention.backends.sql.store import SqlStore
+
+FEWEST_SCATTERED_ROWS = 50_000
+SMALLEST_SCATTERED_SHARE = 0.05
+SCATTERED = """
+SELECT reltuples FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+JOIN pg_stats s ON (s.schemaname, s.tablename, s.attname) = (nspname, relname, %s)
+WHERE c.oid = to_regclass(%s) AND NOT relhassubclass AND abs(correlation) < 0.5
+"""
+
+
+class PostgreSQLStore(SqlStore):
+    def anchors_every(self, lower: Any, size: int, count: int) -> list[Any | None]:
+        if count == 1:
+            return super().anchors_every(lower, size, count)
+        # Planning a statement costs more than reading a batch's index entries.
+        tail = f" ORDER BY {self._anchor} LIMIT 1 OFFSET {size}"
+        first, following = (
+            self._expired.select([self._anchor], start & self._where, tail)
+            for start in (self._anchored(">=", lower), Sql(f"{self._anchor} >= bounds.anchor"))
+        )
+        statement = (
+            f"WITH RECURSIVE bounds(anchor) AS (SELECT ({first.text}) UNION ALL "
+            f"SELECT ({following.text}) FROM bounds WHERE anchor IS NOT NULL) "
+            f"SELECT {self.dialect.verbatim('anchor')} FROM bounds LIMIT {count}"
+        )
+        params = [*first.params, *following.params]
+        return [row[0] for row in self.dialect.query(Sql(statement, params), in_index_order=True)]
+
+    def sweep(self, span: Span) -> None:
+        # A scan marks the index entries of deleted rows as dead. While their pages are still in
+        # the cache that costs a third of what it would cost the last pass.
+        self._in_order(self._expired, ["1"], self._within(span), "LIMIT 1")
+
+    def is_scattered(self) -> bool:
+        (column,) = anchor_index(self.plan)[1]
+        rows = self.dialect.query(Sql(SCATTERED, [column, *regclass(self.dialect, self.root)]))
+        return bool(rows) and self.estimate().rows >= max(
+            FEWEST_SCATTERED_ROWS, rows[0][0] * SMALLEST_SCATTERED_SHARE
+        )
+
+    def in_storage_order(self) -> Store:
+        store = StorageOrderStore(self.dialect, self.plan)
+        store.indexed = self.indexed
+        return store
