@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from django_retention import prune
+from django_retention import PruneError, prune
 from django_retention.history.changes import HOLDS_FRESH_SECONDS
+from django_retention.models import Hold
 from tests.core.helpers import after_each_batch, before_statement, once
 from tests.partitions.helpers import (
     COLUMNS,
@@ -49,6 +50,28 @@ def test_a_hold_placed_between_two_partitions():
     with after_each_batch(once(lambda: hold(tenant=7))):
         result = run()
     assert (outcome(result), result.skipped, days_left()) == ((5, None), 1, {40: 1})
+
+
+@pytest.mark.parametrize("with_default", [False, True])
+def test_a_hold_placed_while_a_partition_is_counted(other, with_default):
+    daily({40: 3}, with_default=with_default)
+    put(40, tenant=7)
+    with before_statement("count(*) FILTER", lambda: other.run(lambda: hold(tenant=7))):
+        result = run()
+    assert (outcome(result), result.skipped, days_left()) == ((3, None), 1, {40: 1})
+
+
+def test_a_hold_that_cannot_be_applied_puts_the_counted_partition_back(other):
+    daily({40: 3})
+    broken = [Hold(model="partitions.Reading", match={"gone": 1})]
+    with (
+        before_statement(
+            "count(*) FILTER", lambda: other.run(lambda: Hold.objects.bulk_create(broken))
+        ),
+        pytest.raises(PruneError, match="legal hold"),
+    ):
+        run()
+    assert days_left() == {40: 3}
 
 
 def test_a_hold_lifted_during_a_call():

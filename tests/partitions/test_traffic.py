@@ -11,6 +11,7 @@ import pytest
 from django.db import connection
 
 from django_retention import PruneError
+from django_retention.backends.postgresql.partitions.waiting import Background
 from django_retention.models import PruneRun
 from tests.core.helpers import before_statement, sql
 from tests.partitions.helpers import (
@@ -210,6 +211,34 @@ def test_removing_the_comment_keeps_a_leftover():
     killed_after_the_detach()
     sql("COMMENT ON TABLE d40 IS NULL")
     assert (outcome(run()), tables()) == ((0, None), {"d40"})
+
+
+def test_a_partition_that_was_only_marked_and_then_detached_by_hand_stays(monkeypatch):
+    daily({40: 2, 39: 3})
+    with monkeypatch.context() as patch:
+        patch.setattr(Background, "start", lambda *_arguments: die())
+        with pytest.raises(Killed):
+            run()
+    assert comment("d40").startswith("django-retention")
+    sql("ALTER TABLE reading DETACH PARTITION d40")
+    assert (outcome(foretold()), days_left("d40")) == ((3, None), {40: 2})
+
+
+@pytest.mark.databases(exclude=["pgbouncer"])
+def test_a_count_may_outlast_the_statement_timeout():
+    daily({40: 2})
+
+    def slowly(execute, statement, *rest):
+        counting = "SELECT count(*), "
+        return execute(statement.replace(counting, f"SELECT pg_sleep(1.2); {counting}"), *rest)
+
+    sql("SET statement_timeout = '1s'")
+    try:
+        with connection.execute_wrapper(slowly):
+            assert (outcome(run()), tables()) == ((2, None), set())
+        assert sql("SHOW statement_timeout") == [("1s",)]
+    finally:
+        sql("RESET statement_timeout")
 
 
 def test_a_copy_of_a_leftover_is_not_ours():

@@ -12,7 +12,9 @@ PREFIX = "django-retention is dropping this table: "
 COMMENTED = """
 SELECT c.oid, nspname::text, relname::text, relispartition, relkind = 'p', description,
     ARRAY(SELECT p.oid FROM pg_class p
-          WHERE p.oid = ANY(%s::oid[]) AND pg_has_role(c.relowner, p.relowner, 'USAGE'))
+          WHERE p.oid = ANY(%s::oid[]) AND pg_has_role(c.relowner, p.relowner, 'USAGE')),
+    ARRAY(SELECT attname::text FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid
+          WHERE conrelid = c.oid AND contype = 'c' AND attnum = ANY(conkey))
 FROM pg_description JOIN pg_class c ON c.oid = objoid JOIN pg_namespace n ON n.oid = relnamespace
 WHERE classoid = 'pg_class'::regclass AND objsubid = 0 AND starts_with(description, %s)
 """
@@ -27,6 +29,9 @@ class Claim:
     lower: str
     upper: str
     comment: str | None  # the table's own
+    # A concurrent detach cannot commit with its claim, but it leaves a CHECK on this column.
+    # Without one, we died before it began, and the table was then detached by someone else.
+    checked: str | None
 
     def __str__(self) -> str:
         return PREFIX + json.dumps(asdict(self))
@@ -43,9 +48,11 @@ def read_claim(comment: str | None) -> Claim | None:
 
 def claims_on(dialect: Dialect, parents: Sequence[int]) -> Iterator[tuple[str, bool, bool, Claim]]:
     """Each claimed table's name, whether it is a partition, whether it has any, and its claim."""
-    for oid, schema, name, attached, partitioned, comment, trusting in dialect.query(
+    for oid, schema, name, attached, partitioned, comment, trusting, checked in dialect.query(
         Sql(COMMENTED, [parents, PREFIX])
     ):
         claim = read_claim(comment)
-        if claim and claim.oid == oid and claim.parent in trusting:
+        if not claim or claim.oid != oid or claim.parent not in trusting:
+            continue
+        if attached or claim.checked in {None, *checked}:
             yield quoted(schema, name), attached, partitioned, claim

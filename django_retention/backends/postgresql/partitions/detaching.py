@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from django_retention.backends.base import Busy
 from django_retention.backends.postgresql.partitions.claims import Claim, read_claim
-from django_retention.backends.postgresql.partitions.survey import UNBOUNDED
+from django_retention.backends.postgresql.partitions.survey import UNBOUNDED, UNTIMED
 from django_retention.backends.postgresql.partitions.tree import Node, State
 from django_retention.backends.postgresql.partitions.waiting import Background, Traffic
 from django_retention.backends.sql.dialect import Dialect, Sql
@@ -20,6 +20,7 @@ SELECT FROM pg_stat_activity, pg_inherits i
 WHERE inhrelid = %s AND datname = current_database() AND usesysid IS NOT NULL
   AND pid <> pg_backend_pid() AND age(backend_xmin) >= age(i.xmin)
 """
+CHECKS_UNTIL = 190000  # the first version not known to add a CHECK in a concurrent detach
 INTERRUPTED = {"57014", "55P03", "40P01"}  # cancelled, a lock timeout of the role's, deadlock
 OVERTAKEN = {"42P01", "55000"}  # no longer a partition; a pending or DEFAULT one has appeared
 
@@ -55,7 +56,7 @@ class Detacher:
         attach = f"ATTACH PARTITION {node.sql} FOR VALUES FROM ({lower}) TO ({upper})"
         values = [bound for bound in node.bounds if bound not in UNBOUNDED]
         with self._dialect.transaction(durable=True):
-            self._dialect.execute(Sql(f"ALTER TABLE {node.parent.sql} {attach}", values))
+            self._dialect.execute(Sql(f"{UNTIMED}ALTER TABLE {node.parent.sql} {attach}", values))
             self._restore_comment(node)
         node.state = State.ATTACHED
 
@@ -95,7 +96,7 @@ class Detacher:
             self._traffic.gap([node.parent.oid, node.oid, *node.referenced]),
             self._dialect.transaction(durable=True),
         ):
-            self._claim(node)
+            self._claim(node, concurrently=concurrently)
             if not concurrently:
                 self._dialect.execute(Sql(self._statement(node)))
         if concurrently:
@@ -131,7 +132,7 @@ class Detacher:
             raise Busy from error
         raise error
 
-    def _claim(self, node: Node) -> None:
+    def _claim(self, node: Node, *, concurrently: bool) -> None:
         assert node.parent
         assert node.bounds
         lock = f"LOCK TABLE ONLY {node.parent.sql} IN SHARE UPDATE EXCLUSIVE MODE"
@@ -140,12 +141,14 @@ class Detacher:
         if state is not State.ATTACHED:
             raise Changed
         earlier = read_claim(comment)
+        leaves_a_check = concurrently and self._dialect.connection.pg_version < CHECKS_UNTIL
         node.claim = Claim(
             oid=node.oid,
             parent=node.parent.oid,
             lower=node.bounds[0],
             upper=node.bounds[1],
             comment=earlier.comment if earlier else comment,
+            checked=node.parent.range_key if leaves_a_check else None,
         )
         self._comment(node, str(node.claim))
 

@@ -1,6 +1,6 @@
 """Drops one partition, having counted it while nobody could add a row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from django.db import DatabaseError
@@ -12,11 +12,13 @@ from django_retention.backends.postgresql.partitions.survey import Survey
 from django_retention.backends.postgresql.partitions.tree import Node, State
 from django_retention.backends.postgresql.partitions.waiting import Traffic
 from django_retention.backends.sql.dialect import Dialect, Sql
+from django_retention.config.faults import Refusal
 
 
 class Dropper:
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: Dialect, is_held: Callable[[], bool]) -> None:
         self._dialect = dialect
+        self._is_held = is_held
         self._traffic = Traffic(dialect)
         self.detacher = Detacher(dialect, self._traffic)
 
@@ -30,7 +32,7 @@ class Dropper:
         self.detacher.detach(node)
         try:
             return self._count_and_drop(survey, node, most, State.DETACHED)
-        except (Changed, DatabaseError):
+        except (Changed, DatabaseError, Refusal):
             if self._dialect.connection.is_usable():
                 self._put_back(node)
             raise
@@ -39,6 +41,8 @@ class Dropper:
         with self._locked(node, state):
             rows, all_expired = survey.census(node, most)
             if not (survey.is_expired(node) and all_expired) or (most is not None and rows > most):
+                raise Changed
+            if rows and self._is_held():  # the count may have taken minutes
                 raise Changed
             if node.partitioned:
                 partman.forget(self._dialect, node)

@@ -1,6 +1,6 @@
 """Drops expired partitions, oldest first, and deletes by rows wherever a drop would be wrong."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from threading import Event
@@ -11,6 +11,7 @@ from django_retention.backends.base import Batch, Busy, Estimate, Outlook, Prune
 from django_retention.backends.postgresql.partitions import notices, refusals, slices
 from django_retention.backends.postgresql.partitions.detaching import Changed
 from django_retention.backends.postgresql.partitions.dropping import Dropper
+from django_retention.backends.postgresql.partitions.lineup import Lineup
 from django_retention.backends.postgresql.partitions.survey import Survey
 from django_retention.backends.postgresql.partitions.tree import Node, State
 from django_retention.backends.rehearsal import Rehearsal
@@ -26,16 +27,12 @@ class PartitionPruner(Pruner):
         super().__init__(plan)
         self._dialect = dialect
         self._rehearsal = rehearsal
-        self._dropper = Dropper(dialect)
+        self._dropper = Dropper(dialect, is_held=lambda: bool(self._ours(self.read_holds())))
         self._holds: list[Guard] = []
         self._deleted = 0
         self._suspect: set[int] = set()  # partitions that could not go once they were locked
         self._blocked: Node | None = None
-        self._queue: deque[Node] = deque()
-        # The rows of the first in the queue or, after the last, of the partitions with no bound.
-        self._rows: RowPruner | None = None
-        self._skipped: Counter[str] = Counter()
-        self._emptied = self._locked = self._stale = self._too_large = False
+        self._stale = self._too_large = False
 
     @property
     def path(self) -> str:
@@ -45,7 +42,7 @@ class PartitionPruner(Pruner):
 
     @property
     def skipped(self) -> Counter[str]:
-        return self._skipped + self._rows.skipped if self._rows else self._skipped
+        return self._lineup.skipped
 
     @property
     def _by_rows(self) -> bool:
@@ -87,13 +84,13 @@ class PartitionPruner(Pruner):
             self.notices.append(notice)
 
     def hold(self, guards: Sequence[Guard]) -> None:
-        here = [guard for guard in guards if guard.table == self.plan.graph.root]
+        here = self._ours(guards)
         released = any(guard not in here for guard in self._holds)
         self._holds = here
         if released:
             self.rewind()
-        if self._rows:
-            self._rows.hold(here)
+        if self._lineup.rows:
+            self._lineup.rows.hold(here)
 
     def rewind(self) -> None:
         if not self._rehearsal:  # what a dry run has counted is still there to be counted again
@@ -103,41 +100,26 @@ class PartitionPruner(Pruner):
     def look(self, limit: int) -> Outlook:
         if self._stale:
             self._take_stock()
-        node = self._queue[0] if self._queue else None
         if self._too_large:
             return Outlook.TOO_LARGE
-        if node and (node.state is not State.ATTACHED or self._emptied):
-            return Outlook.READY
-        if not self._rows and not node and self._survey.loose:
-            self._walk(slices.loose_slice(self._survey), self._survey.loose)
-        elif not self._rows and node and self._by_rows:
-            self._walk_partition(node)
-        outlook = self._rows.look(limit) if self._rows else Outlook.FINISHED
-        if outlook not in {Outlook.FINISHED, Outlook.LOCKED}:
-            return outlook
-        self._locked |= outlook is Outlook.LOCKED
-        if not node:
-            return Outlook.LOCKED if self._locked else Outlook.FINISHED
-        if self._rows and (self._rows.skipped or outlook is Outlook.LOCKED):
-            self._next()
-            return Outlook.SEARCHING
-        self._emptied = self._rows is not None
-        return Outlook.READY
+        return self._lineup.look(limit, by_rows=self._by_rows)
 
     def delete(self, limit: int, allowance: int | None) -> Batch:
-        if self._rows and not self._emptied:
-            batch = self._rows.delete(limit, allowance)
+        lineup = self._lineup
+        if lineup.rows and not lineup.emptied:
+            batch = lineup.rows.delete(limit, allowance)
         else:
-            node = self._blocked = self._queue[0]
-            batch = self._drop(node, allowance)
+            assert lineup.first
+            self._blocked = lineup.first
+            batch = self._drop(lineup.first, allowance)
             self._blocked = None
         self._deleted += batch.parents
         return batch
 
     def _drop(self, node: Node, allowance: int | None) -> Batch:
         most = 0 if self._by_rows else allowance
-        if self._rehearsal and self._emptied:
-            return self._dropped(0)
+        if self._rehearsal and self._lineup.emptied:
+            return self._dropped(node, 0)
         # Asked before the detach too, so that a partition is hardly ever put back.
         doubtful = most is not None or node.oid in self._suspect
         if self._rehearsal or (doubtful and node.state is State.ATTACHED):
@@ -147,14 +129,14 @@ class PartitionPruner(Pruner):
                 fits_next_call = all_expired and whole_bound is not None and rows <= whole_bound
                 if self._would_drain_leftover(node) and most and not fits_next_call:
                     self._too_large = True
-                    return self._dropped(most)
+                    return self._dropped(node, most)
                 return self._instead_of_dropping(node, fits_next_call)
             if self._rehearsal and self._survey.is_expired(node):
-                return self._dropped(rows)
+                return self._dropped(node, rows)
         if self._rehearsal:
             return self._instead_of_dropping(node, fits_next_call=False)
         try:
-            return self._dropped(self._dropper.drop(self._survey, node, most))
+            return self._dropped(node, self._dropper.drop(self._survey, node, most))
         except Changed:
             self._suspect.add(node.oid)
             self._stale = True
@@ -165,46 +147,42 @@ class PartitionPruner(Pruner):
         return node.state is not State.ATTACHED and self._survey.is_expired(node)
 
     def _instead_of_dropping(self, node: Node, fits_next_call: bool) -> Batch:
-        if self._emptied:
-            self._next()
+        if self._lineup.emptied:
+            self._lineup.advance()
         elif fits_next_call:
             self._too_large = True
         elif node.state is State.ATTACHED:
-            self._walk_partition(node)
+            self._lineup.walk()
         else:
             self.notices.append(notices.would_return(node))
-            self._next()
+            self._lineup.advance()
         return Batch()
 
-    def _dropped(self, rows: int) -> Batch:
-        self._queue[0].claim = None
-        self._next()
+    def _dropped(self, node: Node, rows: int) -> Batch:
+        node.claim = None
+        self._lineup.advance()
         return Batch(parents=rows, deleted=Counter({self.plan.graph.root: rows}))
 
-    def _next(self) -> None:
-        self._skipped = self.skipped
-        self._queue.popleft()
-        self._rows, self._emptied = None, False
+    def _ours(self, guards: Sequence[Guard]) -> list[Guard]:
+        return [guard for guard in guards if guard.table == self.plan.graph.root]
 
     def _take_stock(self) -> None:
         survey = Survey(dialect=self._dialect, plan=self.plan)
         refusals.check_tables(survey)
         if survey.rounded is not None:
             self.cutoff = min(survey.moment(survey.rounded), self.plan.expiry.cutoff)
-        self._survey = survey
-        self._queue = deque([*survey.leftovers, *survey.expired])
-        self._rows, self._skipped = None, Counter()
-        self._emptied = self._locked = self._stale = False
+        self._survey, self._lineup, self._stale = survey, Lineup(survey, self._rows_of), False
 
-    def _walk_partition(self, node: Node) -> None:
-        refusals.check_walkable(self._survey, node, locking=self._by_rows)
-        self._walk(slices.partition_slice(self._survey, node), [node])
-
-    def _walk(self, store: slices.SliceStore, nodes: Sequence[Node]) -> None:
-        columns = [self._survey.column]
-        store.indexed = all(self._dialect.has_index(Table(node.name), columns) for node in nodes)
+    def _rows_of(self, node: Node | None) -> RowPruner:
+        """Of one partition, or else of all that have no bound."""
+        survey = self._survey
+        if node:
+            refusals.check_walkable(survey, node, locking=self._by_rows)
+        store = slices.partition_slice(survey, node) if node else slices.loose_slice(survey)
+        tables = [Table(each.name) for each in ([node] if node else survey.loose)]
+        store.indexed = all(self._dialect.has_index(table, [survey.column]) for table in tables)
         store.rank_with(self._whole_store)
-        self._rows = self._row_pruner(store)
+        return self._row_pruner(store)
 
     def _row_pruner(self, store: slices.SliceStore) -> RowPruner:
         pruner = RowPruner(store.plan, store, self._rehearsal)

@@ -21,6 +21,8 @@ SELECT format_type(atttypid, -1), typcategory::text
 FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
 WHERE attrelid = to_regclass(%s) AND attname = %s
 """
+# Reading a partition cannot be divided, so one that outlasts the timeout would never go.
+UNTIMED = "SET LOCAL statement_timeout = 0; "
 UNBOUNDED = {"MINVALUE": Decimal("-Infinity"), "MAXVALUE": Decimal("Infinity")}
 
 
@@ -81,7 +83,7 @@ class Survey:
         rows = f"SELECT {self.dialect.quote(self.column)} AS anchor FROM {node.sql} LIMIT %s"
         counts = f"SELECT count(*), count(*) FILTER (WHERE {old.text}) FROM ({rows}) found"
         params = [*old.params, None if most is None else most + 1]
-        total, expired = self.dialect.query(Sql(counts, params))[0]
+        total, expired = self.dialect.query(Sql(UNTIMED + counts, params))[0]
         return total, total == expired
 
     def _key_type(self) -> str:
