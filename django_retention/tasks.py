@@ -9,9 +9,11 @@ from celery import Task, shared_task
 from django_retention.api import execute
 from django_retention.config import values
 from django_retention.config.faults import Faults
+from django_retention.config.policies import Policy
 from django_retention.config.settings import read_options, read_policies
 from django_retention.history import drains
 from django_retention.history.origin import Origin
+from django_retention.history.stops import last_stop
 from django_retention.worker import (
     cancel_on_soft_limit,
     default_duration,
@@ -32,6 +34,7 @@ def prune_retention(
     fan_out: bool = False,
     started_by: str = "",
     continues: str | None = None,
+    known_stop: float | None = None,
     **arguments: Any,
 ) -> list[dict[str, Any]]:
     """Takes `prune()`'s arguments, and returns its results as JSON."""
@@ -44,11 +47,9 @@ def prune_retention(
     same = {**arguments, "drain": modes["drain"], "started_by": started_by}
 
     if modes["fan_out"] and not options.dry_run:
-        tables = defaultdict(list)  # policies that share a table share its lease
-        for policy in policies:
-            tables[policy.alias, policy.model._meta.db_table].append(policy.name)
-        for names in dict.fromkeys(map(tuple, tables.values())):
-            queue_like(self, {**same, "only": list(names)})
+        _fan_out(self, policies, same)
+        return []
+    if known_stop is not None and last_stop() > known_stop:
         return []
 
     drain_name = drains.name_of(policies, arguments)
@@ -76,6 +77,15 @@ def prune_retention(
         drains.take_over(str(run.id), drain_name)
     run.raise_if_failed()
     return results
+
+
+def _fan_out(task: Any, policies: Sequence[Policy], arguments: Mapping[str, Any]) -> None:
+    tables = defaultdict(list)  # policies that share a table share its lease
+    for policy in policies:
+        tables[policy.alias, policy.model._meta.db_table].append(policy.name)
+    known_stop = last_stop()
+    for names in dict.fromkeys(map(tuple, tables.values())):
+        queue_like(task, {**arguments, "only": list(names), "known_stop": known_stop})
 
 
 def _added(

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
+from types import SimpleNamespace
 from typing import Any
 
 from billiard.pool import SIG_SOFT_TIMEOUT, soft_timeout_sighandler
@@ -39,6 +40,7 @@ class _Shutdown(threading.Event):
 
 
 shutdown = _Shutdown()
+_worker = SimpleNamespace(time_limit=None)  # `celery worker --time-limit` reaches no setting
 
 
 class _ShutdownStep(bootsteps.StartStopStep):
@@ -51,6 +53,7 @@ class _ShutdownStep(bootsteps.StartStopStep):
 @signals.worker_init.connect
 def _on_worker_init(sender: Any, **_kwargs: Any) -> None:
     shutdown.clear()
+    _worker.time_limit = sender.time_limit
     sender.app.steps["worker"].add(_ShutdownStep)
 
 
@@ -82,7 +85,7 @@ def cancel_on_soft_limit(task: Any) -> Iterator[Cancel]:
 def default_duration(task: Any) -> timedelta:
     """Short of the hard time limit, which kills the process."""
     asked = task.request.timelimit or (None, None)
-    limit = asked[0] or task.time_limit or task.app.conf.task_time_limit
+    limit = asked[0] or task.time_limit or _worker.time_limit
     if not limit:
         return DEFAULT_DURATION
     return min(DEFAULT_DURATION, timedelta(seconds=float(limit) * SHARE_OF_TIME_LIMIT))
@@ -91,7 +94,8 @@ def default_duration(task: Any) -> timedelta:
 def queue_like(task: Any, arguments: Mapping[str, Any]) -> None:
     """Queue the task again, where this one came from."""
     options = task.signature_from_request().options
-    inherited = {name: value for name, value in options.items() if name in INHERITED and value}
+    # Priority 0 is the highest on Redis, so only what is empty is left out.
+    inherited = {name: options[name] for name in INHERITED if options.get(name) not in (None, "")}
     if is_shutting_down(task):
         inherited["countdown"] = HANDOVER_SECONDS  # or this worker might yet begin it
     task.apply_async(kwargs=dict(arguments), **inherited)

@@ -146,3 +146,24 @@ def test_an_eager_drain_does_not_recurse(monkeypatch):
     fill(Event, old=300)
     [result] = prune_retention.delay(["testapp.Event"], drain=True, max_rows=1).get()
     assert (result["deleted"], result["done"], left(Event)) == (300, True, [])
+
+
+def test_stop_reaches_the_tasks_of_a_fan_out_that_are_still_queued(queued):
+    fill(Event, old=5)
+    fill(Indexed, old=5)
+    retention = {"testapp": policy(Event, batch_size=1)["testapp"] | policy(Indexed)["testapp"]}
+    call(fan_out=True, retention=retention)
+    first, second = queued()
+    with after_each_batch(once(controls.request_stop)):
+        assert call(**first)[0]["reason"] == "cancelled"
+    assert (call(**second), len(left(Indexed))) == ([], 5)
+    call(fan_out=True, retention=retention)
+    assert [call(**task)[0]["deleted"] for task in queued()] == [4, 5]
+
+
+def test_a_drain_keeps_priority_zero(broker, monkeypatch):
+    monkeypatch.setattr(prune_retention, "priority", 6)
+    monkeypatch.setattr(prune_retention, "_exec_options", None)  # where Celery keeps a copy
+    fill(Event, old=5)
+    prune_retention.apply(kwargs={"drain": True, "max_rows": 1}, priority=0).get()
+    assert json.loads(broker.rpop("celery"))["properties"]["priority"] == 0

@@ -72,6 +72,13 @@ def test_a_failed_table_fails_the_task(worker):
     assert left(Indexed) == []
 
 
+@postgresql_only
+def test_the_default_bound_stays_inside_the_workers_own_time_limit(worker):
+    worker("--time-limit=50")
+    prune_retention.delay().get(60)
+    assert PruneRun.objects.get().options["max_duration"] == "40s"
+
+
 def test_a_soft_time_limit_gives_partial_results_each_time(worker):
     fill(Event, old=1000)
     worker()
