@@ -182,3 +182,24 @@ def test_keep_last_in_large_groups_and_beside_anchors_that_are_no_dates():
     collection(m.Version).insert_one({"n": 999, "kind": "a", "at": Timestamp(1, 1)})
     prune(retention=policy(m.Version, keep_last={"count": 2, "per": ["kind"]}))
     assert numbers(m.Version) == [118, 118, 119, 119, 999]
+
+
+@pytest.mark.parametrize("rest", [("place", "2dsphere"), ("words", "text"), ("extra.$**", 1)])
+def test_an_index_that_leaves_documents_out_is_not_walked(rest):
+    collection(m.Event).create_index([("at", 1), rest])
+    fill(m.Event, old=3, young=1)
+    assert (prune_root(policy(m.Event)).deleted, left(m.Event)) == (3, [3])
+
+
+@pytest.mark.parametrize("name", [{}, {"name": "by_id"}])
+def test_a_clustered_collection(name):
+    events = collection(m.Event)
+    events.drop()
+    clustered = {"key": {"_id": 1}, "unique": True, **name}
+    events.database.create_collection(events.name, clusteredIndex=clustered)
+    try:
+        fill(m.Event, old=3, young=1)
+        assert (prune_root(policy(m.Event)).deleted, left(m.Event)) == (3, [3])
+    finally:
+        events.drop()
+        events.database.create_collection(events.name)

@@ -1,7 +1,7 @@
 """Three real members, reached as the alias `other`."""
 
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 
 import pytest
@@ -10,6 +10,7 @@ from django.db import connections
 from pymongo.errors import AutoReconnect
 
 from django_retention import PruneError, prune
+from django_retention.backends.mongodb import server
 from tests.core.helpers import ago, counts, policy, prune_root
 from tests.core.test_units import job_policy
 from tests.mongodb.helpers import before_command, collection, fail_point, numbers, wait_until
@@ -105,6 +106,36 @@ def test_it_waits_for_a_secondary_that_is_behind(members):
         assert prune_root(retention, max_replica_lag="500ms").done
         resume.join()
     assert (result.reason, result.deleted < 100) == ("replica_lag", True)
+    assert numbers(m.Event, "other") == []
+
+
+@contextmanager
+def replication_stopped(members):
+    primary = members.primary()
+    with ExitStack() as stack:
+        for member in members.members:
+            if member is not primary:
+                stack.enter_context(fail_point(member, "stopReplProducer"))
+        yield
+
+
+def test_a_commit_does_not_wait_for_ever_for_a_majority(members, other, monkeypatch):
+    monkeypatch.setattr(server, "MAJORITY_WAIT_MS", 100)
+    insert(m.Job, 1)
+    retention = job_policy(database="other", create_index=False)
+    with replication_stopped(members), pytest.raises(PruneError, match="did not confirm"):
+        other.start(lambda: prune(retention=retention)).result(timeout=20)
+
+
+def test_a_batch_that_outlasts_the_aliases_write_timeout_may_be_gone(members):
+    connections["other"].settings_dict["HOST"] += "&w=majority&wTimeoutMS=100"
+    with members.connect() as client:
+        events = client[connections["other"].settings_dict["NAME"]][m.Event._meta.db_table]
+        events.insert_one({"n": 0, "at": ago(90)})
+    with replication_stopped(members), pytest.raises(PruneError, match="may be gone"):
+        prune(retention=policy(m.Event, database="other", create_index=False))
+    connections["other"].close_pool()
+    connections["other"].settings_dict["HOST"] = members.url()
     assert numbers(m.Event, "other") == []
 
 

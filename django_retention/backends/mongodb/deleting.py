@@ -16,6 +16,7 @@ from django_retention.backends.mongodb.server import (
 )
 
 TIME_LIMIT_EXCEEDED = 50
+WRITE_CONCERN_TIMEOUT = 64  # the primary has deleted, but too few members have said so
 # A delete would otherwise wait for a transaction that has written its document: up to a minute.
 SHORTEST_WAIT_MS = 1000
 
@@ -34,7 +35,8 @@ def delete_ids(server: Server, name: str, ids: Sequence[Any], recheck: Document)
             failures += 1
             if is_failover(error) and failures < ATTEMPTS:
                 continue
-            if failures > 1 or isinstance(error, errors.ConnectionFailure):
+            unconfirmed = getattr(error, "code", None) == WRITE_CONCERN_TIMEOUT
+            if failures > 1 or unconfirmed or isinstance(error, errors.ConnectionFailure):
                 raise unknown_outcome(error) from error
             raise
         if deleted is None and not gone:
@@ -45,7 +47,7 @@ def delete_ids(server: Server, name: str, ids: Sequence[Any], recheck: Document)
 def _delete(server: Server, name: str, condition: Document, milliseconds: int) -> int | None:
     """`None` if time ran out. A command, since `delete_many` takes no time limit."""
     options: Document = {
-        "deletes": [{"q": condition, "limit": 0, "hint": "_id_"}],
+        "deletes": [{"q": condition, "limit": 0, "hint": {"_id": 1}}],
         "maxTimeMS": milliseconds,
     }
     if concern := server.batch_concern:

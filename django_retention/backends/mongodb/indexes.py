@@ -12,7 +12,7 @@ from django.db.backends.utils import names_digest
 from django.utils.translation import gettext as _
 from pymongo import errors
 
-from django_retention.backends.mongodb.server import Server, translating_errors
+from django_retention.backends.mongodb.server import Document, Server, translating_errors
 from django_retention.config.durations import format_duration
 from django_retention.config.policies import Policy
 
@@ -26,7 +26,7 @@ def usable_index(server: Server, name: str, columns: Sequence[str]) -> str | Non
     for index in server.indexes(name):
         leading = dict(list(index["key"].items())[: len(columns)])
         in_order = list(leading) == list(columns) and set(leading.values()) in ({1}, {-1})
-        if in_order and "partialFilterExpression" not in index:
+        if in_order and _is_complete(index):
             try:
                 with translating_errors():
                     server.database[name].find_one({columns[0]: {"$in": []}}, hint=index["name"])
@@ -36,6 +36,14 @@ def usable_index(server: Server, name: str, columns: Sequence[str]) -> str | Non
             else:
                 return str(index["name"])
     return None
+
+
+def _is_complete(index: Document) -> bool:
+    """A geospatial, text or wildcard key leaves out the documents that have no value for it."""
+    plain = all(
+        not isinstance(kind, str) and "$**" not in key for key, kind in index["key"].items()
+    )
+    return plain and "partialFilterExpression" not in index
 
 
 def ensure_index(server: Server, name: str, columns: Sequence[str], cancel: Event) -> list[str]:

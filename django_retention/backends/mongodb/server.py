@@ -15,9 +15,11 @@ from django_retention.backends.base import Busy
 Document = dict[str, Any]
 
 TOO_LARGE_FOR_CACHE = 388
-# The server is shutting down, or is the primary no longer.
-FAILOVER_CODES = {91, 189, 10107, 11600, 11602, 13435, 13436}
+# The server is shutting down, or is the primary no longer, or mongos has lost its way to it.
+FAILOVER_CODES = {6, 7, 89, 91, 189, 9001, 10107, 11600, 11602, 13435, 13436}
 ATTEMPTS = 5
+# Without a limit, a commit waits for as long as a majority of the members is behind or down.
+MAJORITY_WAIT_MS = 5000
 
 
 def is_failover(error: BaseException | None) -> bool:
@@ -104,9 +106,8 @@ class Server:
     def transaction(self) -> Iterator[None]:
         """Leaving a session aborts what it has not committed."""
         with self.database.client.start_session() as session, self._shared(session):
-            session.start_transaction(
-                ReadConcern("snapshot"), WriteConcern("majority"), ReadPreference.PRIMARY
-            )
+            majority = WriteConcern("majority", wtimeout=MAJORITY_WAIT_MS)
+            session.start_transaction(ReadConcern("snapshot"), majority, ReadPreference.PRIMARY)
             self.session = session
             try:
                 yield
