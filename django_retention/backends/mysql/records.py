@@ -65,7 +65,9 @@ class MySQLRecords(SqlRecords):
         return [Column(*row) for row in self._catalogue(COLUMNS, table)]
 
     def primary_key(self, table: Table) -> tuple[str, ...]:
-        return tuple(row[3] for row in self._catalogue(KEYS, table) if row[0] == "PRIMARY")
+        names = (row[3] for row in self._catalogue(KEYS, table) if row[0] == "PRIMARY")
+        # MariaDB ends the key of a system-versioned table with a column that it hides.
+        return tuple(name for name in names if name in self.columns(table))
 
     def references(self, table: Table) -> Sequence[Reference]:
         rows = [row for row in self._catalogue(KEYS, table) if row[2]]
@@ -92,7 +94,12 @@ class MySQLRecords(SqlRecords):
     def session(self) -> Iterator[None]:
         (mode,) = self.dialect.query(Sql("SELECT @@sql_mode"))[0]
         # What the table once held it must take back, and what no longer fits must not be cut.
-        flags = {*mode.split(","), "NO_AUTO_VALUE_ON_ZERO", "STRICT_ALL_TABLES"}
+        flags = {
+            *mode.split(","),
+            "NO_AUTO_VALUE_ON_ZERO",
+            "ALLOW_INVALID_DATES",
+            "STRICT_ALL_TABLES",
+        }
         flags -= {"", "NO_ZERO_DATE", "NO_ZERO_IN_DATE", "TRADITIONAL"}
         with (
             self.dialect.session(),

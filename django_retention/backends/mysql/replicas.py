@@ -15,7 +15,7 @@ def replica_lag(primary: Any) -> timedelta:
     for connection in connections.all():
         if connection.vendor != "mysql" or _address(connection) == _address(primary):
             continue
-        for channel in _rows(connection, "SHOW REPLICA STATUS"):
+        for channel in _channels(connection):
             # MariaDB keeps the older names.
             status = {name.replace("Master", "Source"): value for name, value in channel.items()}
             if status["Source_Server_Id"] in {server["id"], 0}:  # 0 until it has connected
@@ -25,6 +25,13 @@ def replica_lag(primary: Any) -> timedelta:
     if not lags:
         raise LagUnknown(_("no alias in DATABASES is a replica of `%s`") % primary.alias)
     return max(lags)
+
+
+def _channels(connection: Any) -> list[dict[str, Any]]:
+    """Without ALL, MariaDB leaves out every connection that has a name."""
+    (server,) = _rows(connection, "SELECT VERSION() AS version")
+    mariadb = "mariadb" in server["version"].lower()
+    return _rows(connection, "SHOW ALL REPLICAS STATUS" if mariadb else "SHOW REPLICA STATUS")
 
 
 def _address(connection: Any) -> tuple[str, str]:

@@ -22,6 +22,7 @@ from django_retention.plan.graph import Table
 EXACT_AS_JSON = {
     *("boolean", "smallint", "integer", "bigint", "text", "character varying", "uuid", "date"),
     *("timestamp with time zone", "timestamp without time zone"),
+    "bpchar",  # whose cast to text drops trailing spaces
 }
 FLOATS = {"real", "double precision"}
 CHECK_VIOLATION = "23514"  # without a constraint, a row that fits no partition
