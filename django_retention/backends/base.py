@@ -35,6 +35,7 @@ class Batch:
     parents: int = 0  # what the bounds count
     deleted: Counter[Table] = field(default_factory=Counter)
     changed: Counter[Edge] = field(default_factory=Counter)
+    seconds_exclusive: float | None = None  # for which nobody else could write at all
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -107,7 +107,7 @@ class Loop:
 
     def _record(self, batch: Batch, seconds: float) -> None:
         self._patience.renew()
-        self._size.learn(batch.parents, seconds)
+        self._size.learn(batch.parents, seconds, batch.seconds_exclusive)
         with self.budget.lock:
             self.job.count(batch)
             for watcher in self.run.watchers:

@@ -78,3 +78,21 @@ def test_auto_grows_gently_and_shrinks_at_once():
     assert size.rows == 2 * first
     size.learn(2 * first, TARGET_SECONDS * 8)
     assert size.rows == first // 4
+
+
+def settled(seconds_for, exclusive=False):
+    (auto,) = read_policies(Faults(), policy(m.Event, batch_size="auto"))
+    size = BatchSize(auto, Options())
+    for _ in range(60):
+        seconds = seconds_for(size.rows)
+        size.learn(size.rows, seconds + exclusive, seconds if exclusive else None)
+    return size.rows
+
+
+def test_auto_does_not_stay_at_one_row_where_every_batch_has_a_long_wait():
+    assert 15_000 < settled(lambda rows: 0.2 + rows / 100_000) <= 20_002
+
+
+def test_auto_counts_only_the_time_that_all_writers_wait_and_keeps_it_shorter():
+    assert settled(lambda rows: rows / 100_000, exclusive=True) == pytest.approx(1500, abs=1)
+    assert settled(lambda rows: rows / 100_000) == pytest.approx(5000, abs=1)

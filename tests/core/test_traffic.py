@@ -2,6 +2,7 @@
 
 import threading
 import time
+from itertools import pairwise
 
 import pytest
 from django.db import IntegrityError, connection, connections, transaction
@@ -273,8 +274,9 @@ def test_a_waiting_writer_gets_its_turn_between_batches(other):
 @pytest.mark.databases("sqlite")
 @pytest.mark.usefixtures("impatient")
 def test_a_long_reader_stops_the_prune_before_the_wal_grows_without_bound(other, monkeypatch):
-    for name, value in {"RESTART_PAGES": 50, "MOST_PAGES": 200, "TURN_SECONDS": 0}.items():
-        monkeypatch.setattr(f"django_retention.backends.sqlite.session.{name}", value)
+    limits = {"wal.RESTART_PAGES": 50, "wal.MOST_PAGES": 200, "session.TURN_SECONDS": 0}
+    for name, value in limits.items():
+        monkeypatch.setattr(f"django_retention.backends.sqlite.{name}", value)
     fill(m.Event, 300)
     sql("PRAGMA wal_checkpoint(TRUNCATE)")
     other.run(lambda: sql("BEGIN", "SELECT count(*) FROM testapp_event"))
@@ -307,3 +309,23 @@ def test_an_interrupt_before_the_commit_undoes_the_batch_and_ends_its_transactio
         prune(retention=policy(m.Event))
     assert connection.connection.info.transaction_status.name == "IDLE"
     assert left(m.Event) == [0, 1, 2]
+
+
+@pytest.mark.databases("sqlite")
+@pytest.mark.parametrize("pause_ms", [0, 15])
+def test_a_passive_checkpoint_comes_straight_after_a_commit(pause_ms):
+    """Anywhere else it could meet the WAL-reset bug of SQLite before 3.51.3."""
+    fill(m.Event, 12)
+    statements = []
+
+    def trace(statement):
+        if not statement.startswith("PRAGMA data_version"):
+            statements.append(statement)
+        if statement.startswith("DELETE") and not pause_ms:
+            time.sleep(0.005)
+
+    connection.connection.set_trace_callback(trace)
+    prune(retention=policy(m.Event, batch_size=1), pause_ms=pause_ms)
+    connection.connection.set_trace_callback(None)
+    before = [first for first, second in pairwise(statements) if "PASSIVE" in second]
+    assert (set(before), left(m.Event)) == ({"COMMIT"}, [])

@@ -152,7 +152,7 @@ class RowPruner(Pruner):
             return Batch()
         self._candidates.note(deleted=batch.parents)
         self._spans_deleted += span is not None
-        return batch
+        return replace(batch, seconds_exclusive=self.store.seconds_exclusive)
 
     def _choose_order(self) -> None:
         if not self._rehearsal and self.store.is_scattered():

@@ -67,6 +67,11 @@ class Store(ABC):
     deletes_spans = True  # which takes a cheap way to undo one that has grown too large
     rehearsing = False
 
+    @property
+    def seconds_exclusive(self) -> float | None:
+        """How long the last transaction kept every other writer out, where one does."""
+        return None
+
     @abstractmethod
     def verify(self) -> list[str]:
         """Refuse what cannot be pruned safely, and return any notices."""

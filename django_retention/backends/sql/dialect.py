@@ -36,6 +36,10 @@ class Dialect(Backend):
     most_params = 30_000
     has_row_locks = True
 
+    @property
+    def seconds_exclusive(self) -> float | None:
+        return None
+
     def quote(self, name: str) -> str:
         """An identifier, for a statement that takes parameters."""
         return str(self.connection.ops.quote_name(name)).replace("%", "%%")

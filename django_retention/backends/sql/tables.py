@@ -20,6 +20,10 @@ class SqlTables(Store):
         self.connection = dialect.connection
         self._keys: dict[Table, tuple[str, ...]] = {}
 
+    @property
+    def seconds_exclusive(self) -> float | None:
+        return self.dialect.seconds_exclusive
+
     def session(self) -> AbstractContextManager[None]:
         return self.dialect.session()
 

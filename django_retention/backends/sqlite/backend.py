@@ -50,6 +50,10 @@ class SQLite(SqlBackend):
     def one_writer_at(self) -> str:
         return str(Path(self.connection.settings_dict["NAME"]).resolve())
 
+    @property
+    def seconds_exclusive(self) -> float | None:
+        return self._session.seconds_locked or None
+
     def now(self) -> None:
         return None
 

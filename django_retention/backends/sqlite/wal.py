@@ -1,0 +1,53 @@
+"""Keeps the WAL short. One that is always being written to never starts over by itself.
+
+Before 3.51.3, SQLite can lose commits if a passive checkpoint begins on a WAL that is wholly
+copied, just as a writer starts it over. So ours, like SQLite's own, begin only on a new commit.
+"""
+
+from contextlib import suppress
+
+from django.db import DatabaseError
+
+from django_retention.backends.base import Busy
+from django_retention.backends.sql.dialect import Sql
+from django_retention.backends.sqlite.pragmas import Pragmas
+
+RESTART_PAGES = 25_000
+MOST_PAGES = 64_000
+RESTART_WAIT_MS = 20
+
+
+class Wal:
+    def __init__(self, pragmas: Pragmas) -> None:
+        self._pragmas = pragmas
+        self._pages = 0
+
+    @property
+    def is_long(self) -> bool:
+        return self._pages >= RESTART_PAGES
+
+    @property
+    def is_too_long(self) -> bool:
+        return self._pages >= MOST_PAGES
+
+    def checkpoint(self) -> None:
+        """Call right after a commit that wrote. That commit stands, so this never raises."""
+        with suppress(Busy, DatabaseError):
+            version = self._pragmas.run("data_version")
+            self._pages = self._pragmas.dialect.query(Sql("PRAGMA wal_checkpoint(PASSIVE)"))[0][1]
+            # Only a checkpoint that no writer overtakes syncs the file. A short one gets that
+            # done now, and not in the restart, which holds the write lock.
+            if self.is_long and self._pragmas.run("data_version") != version:
+                self._pragmas.run("wal_checkpoint(PASSIVE)")
+
+    def restart(self) -> bool:
+        """False if a reader or a writer was in the way."""
+        usual = self._pragmas.run("busy_timeout")
+        self._pragmas.run(f"busy_timeout = {RESTART_WAIT_MS}")
+        try:
+            if self._pragmas.run("wal_checkpoint(RESTART)"):
+                return False
+        finally:
+            self._pragmas.run(f"busy_timeout = {usual}")
+        self._pages = 0
+        return True
