@@ -11,6 +11,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks import startup
 from benchmarks.copies import COPY, FILLED, fresh_copy
 from benchmarks.scenarios import HEADLINE, SCENARIOS, SHAPES
 from tests.mastra.mastra import node
@@ -109,7 +110,7 @@ def report(title, results):
 def main():
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument(
-        "names", nargs="*", choices=[*SCENARIOS, "shapes"], help="Default: the headline."
+        "names", nargs="*", choices=[*SCENARIOS, "shapes", "startup"], help="Default: the headline."
     )
     parser.add_argument("--database", action="append", help="Only on this kind of database.")
     parser.add_argument("--contender", action="append", help="Only this contender.")
@@ -118,6 +119,9 @@ def main():
     options = parser.parse_args()
     print("Latencies are median / 99th percentile / worst.")
     for name in SHAPES if "shapes" in options.names else options.names or HEADLINE:
+        if name == "startup":
+            startup.report()
+            continue
         scenario = SCENARIOS[name]
         contenders = [c for c in ("idle", *scenario.contenders) if c in (options.contender or [c])]
         for kind in scenario.databases:

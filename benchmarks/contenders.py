@@ -8,6 +8,8 @@ from django.conf import settings
 from django.core.management import call_command
 from django.db import connection, transaction
 from django.db.models.signals import post_delete
+from django.test import RequestFactory
+from django.urls import resolve, reverse
 from django.utils import timezone
 
 from django_retention import prune
@@ -42,6 +44,21 @@ def task(scenario):
 
     ours()(scenario)
     return lambda: prune_retention.apply(throw=True)
+
+
+def admin_page(scenario):
+    from django.contrib.auth.models import User
+
+    ours()(scenario)
+    request = RequestFactory().get(reverse("admin:django_retention_progress"))
+    request.user = User(is_staff=True, is_superuser=True)
+    request.resolver_match = resolve(request.path)
+
+    def run():
+        response = request.resolver_match.func(request)
+        assert b"tables" in getattr(response, "render", lambda: response)().content
+
+    return run
 
 
 def expired(scenario):
@@ -99,9 +116,11 @@ CONTENDERS = {
     "ours, partitions": ours(strategy="partitions"),
     "ours, receiver": with_receiver(ours()),
     "ours, nothing expired": ours(max_age="999d"),
+    "ours auto, archive": ours(archive="archive", batch_size="auto"),
     "dry run": ours({"dry_run": True}),
     "command": command("prune_retention"),
     "status": command("retention_status"),
+    "admin page": admin_page,
     "task": task,
     "unbatched": unbatched,
     "QuerySet.delete": queryset_delete,
@@ -109,4 +128,4 @@ CONTENDERS = {
     "pk__in loop": key_loop,
     "django-data-purger": data_purger,
 }
-DELETE_NOTHING = {"ours, nothing expired", "dry run", "status"}
+DELETE_NOTHING = {"ours, nothing expired", "dry run", "status", "admin page"}

@@ -50,7 +50,7 @@ def moment(seconds, sqlite_format="%Y-%m-%d %H:%M:%f"):
 
 def random_hex():
     return by_vendor(
-        postgresql="md5(random()::text)", mysql="md5(rand())", sqlite="lower(hex(randomblob(16)))"
+        postgresql="md5(random()::text)", mysql="md5(n)", sqlite="lower(hex(randomblob(16)))"
     )
 
 

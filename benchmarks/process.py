@@ -5,9 +5,10 @@ It prints a line when it is ready, waits for one, and then prints its result as 
 
 import json
 import re
+import statistics
 import sys
 import threading
-import time
+import timeit
 from pathlib import Path
 
 import django
@@ -32,9 +33,9 @@ def main(step, name, size, contender=None):
     if step == "contend":
         run = contenders.CONTENDERS[contender](scenario)
         handshake()
-        began = time.perf_counter()
-        run()
-        seconds = time.perf_counter() - began
+        # What leaves the data as it was is quick, and one timing of it would be mostly noise.
+        repeats = 15 if contender in contenders.DELETE_NOTHING else 1
+        seconds = statistics.median(timeit.repeat(run, "gc.enable()", repeat=repeats, number=1))
         # Not ru_maxrss, which a child inherits from its parent.
         peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
         return {"seconds": seconds, "megabytes": int(peak[1]) / 1024}

@@ -56,14 +56,15 @@ HEADLINE = {
         policy=UNIT,
     ),
 }
-WAYS_IN = ("command", "task", "dry run", "ours, archive", "ours, nothing expired", "status")
+LOOKS = ("ours, nothing expired", "status", "admin page")
+WAYS_IN = ("command", "task", "dry run", "ours auto", "ours, archive", "ours auto, archive", *LOOKS)
 SHAPES = {
     "narrow": shape(rows(), size=1_000_000, against=(*WAYS_IN, "unbatched")),
     "tenfold": shape(
         rows(),
         size=10_000_000,
         on=SQL[:2],
-        against=("ours, nothing expired", "status", "unbatched"),
+        against=(*LOOKS, "unbatched"),
     ),
     "wide": shape(rows(body=1900), size=200_000),
     "uuid": shape(data.uuid_keyed, "UuidRow"),
