@@ -20,6 +20,7 @@ from django_retention.engine.run import Run, Watcher
 from django_retention.engine.runner import index_tables, prune_tables
 from django_retention.engine.ttl import TtlWarden
 from django_retention.history.origin import Origin
+from django_retention.keepers import attach_keepers
 from django_retention.results import PruneResult
 
 
@@ -50,7 +51,9 @@ async def aprune(
     only: Sequence[str] | None = None, **arguments: Unpack[PruneArguments]
 ) -> list[PruneResult]:
     """`prune()` on a thread of its own. Cancelling the task stops it after the current batch."""
-    cancel = arguments["cancel"] = Cancel(arguments.get("cancel"))
+    faults = Faults()
+    cancel = arguments["cancel"] = _read_cancel(faults, arguments.get("cancel"))
+    faults.raise_if_any()
     # Only Django's shared thread can see the caller's transaction, to join a test's or refuse.
     shared = await sync_to_async(_in_transaction)()
 
@@ -84,24 +87,37 @@ def execute(
     policies = read_policies(faults, retention, only)
     options = read_options(faults, bounds)
     check_history_engine(faults)
-    if cancel is not None and not hasattr(cancel, "is_set"):
-        faults.add("cancel", Refusal(Code.VALUE, _("Not an event."), _("Pass a threading.Event.")))
-    if not (options.dry_run or indexes_only):
-        watchers = [Announcer(), *watchers]
-    watchers = [*_history(options, origin or Origin(), indexes_only=indexes_only), *watchers]
-    watchers = [TtlWarden(standing=retention is None), *watchers]
-    run = Run(options=options, cancel=Cancel(cancel), watchers=watchers)
+    ours = _watchers(
+        options, origin or Origin(), standing=retention is None, indexes_only=indexes_only
+    )
+    run = Run(
+        options=options,
+        cancel=_read_cancel(faults, cancel),
+        watchers=[*ours, *watchers],
+        attach_keepers=attach_keepers,
+    )
     (index_tables if indexes_only else prune_tables)(run, policies, faults)
     return run
 
 
-def _history(options: Options, origin: Origin, *, indexes_only: bool) -> list[Watcher]:
+def _read_cancel(faults: Faults, cancel: Any) -> Cancel:
+    if cancel is not None and not hasattr(cancel, "is_set"):
+        faults.add("cancel", Refusal(Code.VALUE, _("Not an event."), _("Pass a threading.Event.")))
+    return Cancel(cancel)
+
+
+def _watchers(
+    options: Options, origin: Origin, *, standing: bool, indexes_only: bool
+) -> list[Watcher]:
     # These import models, and `prune` may be imported before the apps are loaded.
     from django_retention.history.holds import Holds
     from django_retention.history.recorder import Recorder
 
-    recorders = [] if options.dry_run else [Recorder(origin, indexes_only=indexes_only)]
-    return [*recorders, Holds()]
+    warden = TtlWarden(standing=standing)
+    if options.dry_run:
+        return [warden, Holds()]
+    watchers = [warden, Recorder(origin, indexes_only=indexes_only), Holds()]
+    return watchers if indexes_only else [*watchers, Announcer()]
 
 
 def _in_transaction() -> bool:

@@ -28,6 +28,7 @@ class Loop:
         self._replicas = Replicas(backend_for(job.alias), run.options.max_replica_lag)
         self._next_batch_at = 0.0
         pruner.read_holds = self._holds
+        self._guards: list[Guard] = []  # under which the waiting batch was found
 
     def advance(self, until: float) -> Reason | None:
         """`None` when no eligible row remains."""
@@ -64,11 +65,9 @@ class Loop:
         return next(filter(None, (each.objection(self.job) for each in self.run.watchers)), None)
 
     def _look(self) -> Outlook:
-        guards = self._holds()
-        self.pruner.hold(guards)
-        outlook = self.pruner.look(self.budget.fit(self.rate.cap(self._size.rows)) or 1)
-        # A hold that was placed during the search applies to the batch that it found.
-        return Outlook.SEARCHING if self._holds() != guards else outlook
+        self._guards = self._holds()
+        self.pruner.hold(self._guards)
+        return self.pruner.look(self.budget.fit(self.rate.cap(self._size.rows)) or 1)
 
     def _holds(self) -> list[Guard]:
         return [guard for each in self.run.watchers for guard in each.holds(self.job)]
@@ -85,6 +84,8 @@ class Loop:
                 wait = LAG_POLL_SECONDS
             elif self.job.batches and began >= until:
                 return Reason.MAX_DURATION
+            elif self._holds() != self._guards:  # asked last, since all else can take time
+                return None
             elif not (wait := max(self._next_batch_at - began, 0) or self.rate.claim(limit)):
                 self._delete(limit)
                 return None

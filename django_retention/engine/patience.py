@@ -30,12 +30,14 @@ class Patience:
         return not cancelled and self._spent < LIMIT_SECONDS
 
 
-def patiently(attempt: Callable[[], T], cancel: Event) -> T:
+def patiently(
+    attempt: Callable[[], T], cancel: Event, *, unless: Callable[[], bool] = lambda: False
+) -> T:
     patience = Patience(cancel)
     while True:
         began = time.monotonic()
         try:
             return attempt()
         except Busy:
-            if not patience.back_off(began):
+            if unless() or not patience.back_off(began):
                 raise

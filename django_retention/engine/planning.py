@@ -8,12 +8,11 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils.translation import gettext as _
 
 from django_retention.backends import backend_for
-from django_retention.backends.base import Backend, Busy, Pruner
+from django_retention.backends.base import Backend, Pruner
 from django_retention.backends.rehearsal import Rehearsal
 from django_retention.config.faults import Code, Faults, Refusal
 from django_retention.config.policies import Policy
 from django_retention.engine.job import Job
-from django_retention.engine.keepers import attach_keepers
 from django_retention.engine.patience import patiently
 from django_retention.engine.run import Run
 from django_retention.plan.expiry import check_host_clock, current_time, expiry_of
@@ -63,7 +62,7 @@ def open_pruner(run: Run, plan: Plan, rehearsal: Rehearsal | None = None) -> Pru
     backend = backend_for(plan.alias)
     pruner = backend.pruner(plan, rehearsal)
     pruner.full_batches = run.options.max_batches is not None
-    patiently(lambda: attach_keepers(pruner, backend, run.id), run.cancel)
+    patiently(lambda: run.attach_keepers(pruner, backend, run.id), run.cancel)
     patiently(pruner.verify, run.cancel)
     return pruner
 
@@ -127,16 +126,11 @@ class Planner:
         backend = None
         with self.faults.at(job.policy.path):
             backend = backend_for(job.alias)
-        try:
-            yield backend
-        except Refusal as refusal:
-            self.faults.add(job.policy.path, refusal)
-        except ImproperlyConfigured as error:
-            hint = _("Correct the database or remove the policy.")
-            self.faults.add(job.policy.path, Refusal(Code.TABLE, str(error), hint))
-        except Busy:
-            job.reason = Reason.CANCELLED if self.run.cancel.is_set() else Reason.LOCKED
-        except Exception as error:
-            job.fail(error)
-            if backend:
-                backend.recover()
+        with self.run.failing(job):
+            try:
+                yield backend
+            except Refusal as refusal:
+                self.faults.add(job.policy.path, refusal)
+            except ImproperlyConfigured as error:
+                hint = _("Correct the database or remove the policy.")
+                self.faults.add(job.policy.path, Refusal(Code.TABLE, str(error), hint))

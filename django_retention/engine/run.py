@@ -1,15 +1,25 @@
 """One call, and the events through which others follow and steer it."""
 
-from collections.abc import Sequence
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from uuid import UUID, uuid4
 
-from django_retention.backends.base import Batch
+from django_retention.backends import backend_for
+from django_retention.backends.base import Backend, Batch, Busy, Pruner
 from django_retention.config.options import Options
 from django_retention.engine.cancel import Cancel
 from django_retention.engine.job import Job
 from django_retention.plan.plans import Guard
 from django_retention.results import PruneError, PruneResult, Reason
+
+
+def refuse_keepers(pruner: Pruner, backend: Backend, run: UUID) -> None:
+    """So that a caller who forgets the keepers loses no row that was to be archived."""
+    if pruner.plan.policy.archive or pruner.plan.policy.delete_files:
+        raise RuntimeError("`archive` and `delete_files` need a run with `attach_keepers`.")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -18,8 +28,26 @@ class Run:
     options: Options
     cancel: Cancel
     watchers: Sequence["Watcher"] = ()
+    attach_keepers: Callable[[Pruner, Backend, UUID], None] = refuse_keepers
+    began: float = field(default_factory=time.monotonic)
     jobs: list[Job] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)  # those that belong to no job
+
+    @property
+    def deadline(self) -> float:
+        duration = self.options.max_duration
+        return math.inf if duration is None else self.began + duration.total_seconds()
+
+    @contextmanager
+    def failing(self, job: Job) -> Iterator[None]:
+        """What goes wrong inside ends this job, and no other."""
+        try:
+            yield
+        except Busy:
+            job.reason = Reason.CANCELLED if self.cancel.is_set() else Reason.LOCKED
+        except Exception as error:
+            job.fail(error)
+            backend_for(job.alias).recover()
 
     def results(self) -> list[PruneResult]:
         return [result for job in self.jobs for result in job.results()]
@@ -37,7 +65,10 @@ class Watcher:
         """Every table is planned and verified, and nothing is written yet."""
 
     def admit(self, job: Job) -> Reason | None:
-        """Asked once, before the table is touched. A reason ends the table."""
+        """Asked once, before the table is looked at. A reason ends the table."""
+
+    def claim(self, job: Job) -> Reason | None:
+        """Likewise, before the first write. An idle table skips this, and is finished at once."""
 
     def table_started(self, job: Job) -> None:
         """The indexes are in place, and deleting begins."""

@@ -1,16 +1,7 @@
-"""Lets runners remember holds and controls for a moment, and still miss none that matters.
+"""Lets runners remember holds and controls for a moment, and still miss none that matters."""
 
-A query before every batch would slow the fast path by several percent. So a runner reads the
-holds at most every `HOLDS_FRESH_SECONDS`, and whoever places one waits that long instead.
-"""
-
-import time
-
-from django.db import connections, transaction
-
-from django_retention.history.database import rows
-from django_retention.models import PruneRun
-
+# A query before every batch would slow the fast path by several percent. So a runner reads the
+# holds at most this often, and whoever places one during a run waits that long instead.
 HOLDS_FRESH_SECONDS = 0.2
 
 
@@ -25,16 +16,3 @@ class Changes:
 
 
 changes = Changes()
-
-
-def announce_holds(alias: str) -> None:
-    changes.note()
-    if connections[alias].in_atomic_block or connections[alias].get_autocommit():
-        transaction.on_commit(_outwait_runners, alias, robust=True)
-
-
-def _outwait_runners() -> None:
-    changes.note()
-    # A run that is recorded later reads the holds later still.
-    if rows(PruneRun).filter(finished_at=None).exists():
-        time.sleep(HOLDS_FRESH_SECONDS)

@@ -14,8 +14,9 @@ from django_retention.config.tables import concrete
 from django_retention.engine.run import Run
 from django_retention.engine.runner import prune_tables
 from django_retention.history import leases
+from django_retention.history.attempts import attempt
 from django_retention.history.clock import moment_of
-from django_retention.history.database import attempt, rows
+from django_retention.history.database import rows
 from django_retention.history.holds import Holds
 from django_retention.models import PruneRun
 
@@ -50,6 +51,6 @@ def _delete_old(alias: str, run: Run) -> None:
     faults = Faults()
     options = {"max_age": MAX_AGE, "database": alias, "create_index": False}
     policies = parse_policies({PruneRun._meta.app_label: {"PruneRun": options}}, faults)
-    own = Run(options=BOUNDS, cancel=run.cancel, watchers=[Holds()])
+    own = Run(options=BOUNDS, cancel=run.cancel, watchers=[Holds(remembers=False)])
     prune_tables(own, policies, faults)
     own.raise_if_failed()

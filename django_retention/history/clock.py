@@ -1,5 +1,6 @@
 """The history's times, by its database's clock."""
 
+import time
 from datetime import UTC, datetime
 
 from django.conf import settings
@@ -25,3 +26,22 @@ def seconds_of(moment: datetime) -> float:
     if timezone.is_naive(moment):
         moment = moment.replace(tzinfo=timezone.get_default_timezone())
     return moment.timestamp()
+
+
+class Clock:
+    """The database's clock, read now and then, and counted on from there."""
+
+    def __init__(self, alias: str) -> None:
+        self._alias = alias
+        self.read()
+
+    def read(self) -> float:
+        now = server_seconds(self._alias)
+        self._offset = now - time.monotonic()
+        return now
+
+    def now(self) -> float:
+        return time.monotonic() + self._offset
+
+    def moment(self) -> datetime:
+        return moment_of(self.now())

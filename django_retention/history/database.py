@@ -1,17 +1,16 @@
 """Reaches the database that keeps the history."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from hashlib import sha256
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db import DatabaseError, connections, router, transaction
+from django.db import DatabaseError, connections, router
 from django.db.models import Model, QuerySet
 from django.utils.translation import gettext as _
 
-from django_retention.backends import backend_for
-from django_retention.backends.sql.dialect import Dialect
+from django_retention.backends import is_mongodb
 
 M = TypeVar("M", bound=Model)
 
@@ -30,38 +29,21 @@ def bare(table: str) -> str:
 
 
 @contextmanager
-def attempt(alias: str) -> Iterator[None]:
-    """Raises `Busy` rather than wait long, and no error in it spoils a test's transaction."""
-    backend = backend_for(alias)
-    with ExitStack() as stack:
-        if isinstance(backend, Dialect):
-            stack.enter_context(backend.translating_errors())
-            if backend.connection.in_atomic_block:
-                stack.enter_context(transaction.atomic(alias))
-            elif not backend.has_row_locks:
-                stack.enter_context(backend.session())
-        else:
-            stack.enter_context(_on_the_primary(backend.connection))
-        yield
-
-
-@contextmanager
-def _on_the_primary(connection: Any) -> Iterator[None]:
+def on_the_primary(alias: str) -> Iterator[None]:
     """A MongoDB alias may prefer secondaries, and Django's queries cannot say otherwise."""
-    from pymongo.errors import PyMongoError
+    if not is_mongodb(alias):
+        yield
+        return
+    from django_retention.backends.mongodb.server import Server  # imports pymongo
 
-    from django_retention.backends.mongodb.server import Server, translating_errors
-
+    connection = connections[alias]
     server = Server(connection)
     name = "connection" if server.is_djongo else "database"
     primary = server.database
     theirs = getattr(connection, name)
     setattr(connection, name, primary)
     try:
-        with translating_errors():
-            yield
-    except PyMongoError as error:  # the engine lets some out unwrapped, such as BulkWriteError
-        raise DatabaseError(str(error)) from error
+        yield
     finally:
         setattr(connection, name, theirs)
 

@@ -13,7 +13,8 @@ from django_retention.config.policies import Policy
 from django_retention.engine.cancel import Cancel
 from django_retention.engine.patience import patiently
 from django_retention.engine.run import Run
-from django_retention.history.database import attempt, rows
+from django_retention.history.attempts import attempt
+from django_retention.history.database import rows
 from django_retention.models import PruneRun
 from django_retention.results import Reason
 

@@ -33,7 +33,7 @@ class Entry:
 
     @property
     def is_worth_estimating(self) -> bool:
-        """Not for a table that turns out at once to have nothing to delete."""
+        """Not for a table that turns out at once to have nothing that can go."""
         return self.estimator is threading.current_thread() and (
             self.job.batches > 0 or time.monotonic() - self.began > SECONDS_WITHOUT_ESTIMATE
         )

@@ -9,10 +9,11 @@ from django_retention.backends.base import Busy
 from django_retention.engine.job import Job
 from django_retention.engine.run import Run, Watcher
 from django_retention.history import changes
+from django_retention.history.attempts import attempt
 from django_retention.history.clock import seconds_of
-from django_retention.history.database import attempt, migrated, rows
+from django_retention.history.database import migrated, rows
 from django_retention.history.guards import Terms, guards_of
-from django_retention.history.matching import ttl_refusal
+from django_retention.history.validation import ttl_refusal
 from django_retention.models import Hold
 from django_retention.plan.plans import Guard
 
@@ -26,7 +27,9 @@ class _Reading:
 
 
 class Holds(Watcher):
-    def __init__(self) -> None:
+    def __init__(self, *, remembers: bool = True) -> None:
+        """A runner may remember them only while its run is recorded as live."""
+        self._fresh_seconds = changes.HOLDS_FRESH_SECONDS if remembers else 0
         self._alias = router.db_for_write(Hold)
         self._reading = _Reading(0, None, [])
 
@@ -56,7 +59,7 @@ class Holds(Watcher):
         return reading.guards[job]
 
     def _read(self) -> _Reading:
-        fresh_until = time.monotonic() + changes.HOLDS_FRESH_SECONDS
+        fresh_until = time.monotonic() + self._fresh_seconds
         change = changes.changes.latest
         with migrated(self._alias, Hold), attempt(self._alias):
             found = rows(Hold, self._alias).order_by("pk").values_list(*Terms._fields)

@@ -8,8 +8,9 @@ from uuid import UUID
 
 from django.db import IntegrityError
 
+from django_retention.history.attempts import attempt
 from django_retention.history.clock import moment_of, server_seconds
-from django_retention.history.database import attempt, rows
+from django_retention.history.database import rows
 from django_retention.models import Outcome, PruneRun, TableRun
 
 LEASE_SECONDS = 40.0
@@ -44,12 +45,8 @@ def bury(alias: str, run_id: UUID) -> bool:
     records.filter(outcome=Outcome.RUNNING).update(**ending)
     for record_id, lease in list(records.values_list("pk", "lease")):
         if lease != record_id.hex:
-            release(alias, record_id)
+            records.filter(pk=record_id).update(lease=record_id.hex)
     return True
-
-
-def release(alias: str, record_id: UUID) -> None:
-    rows(TableRun, alias).filter(pk=record_id).update(lease=record_id.hex)
 
 
 def _insert(alias: str, record: TableRun) -> bool:

@@ -1,9 +1,11 @@
+"""Who or what made a call."""
+
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """Who or what made a call. `source` is one of `models.Source`."""
+    """`source` is one of `models.Source`."""
 
     source: str = "code"
     by: str = ""  # by default, the process's user

@@ -8,16 +8,18 @@ from threading import Event, Lock, Thread
 from typing import Any
 
 from django.db import connections
+from django.db.models import QuerySet
 
 from django_retention.backends import backend_for
 from django_retention.backends.base import Busy
 from django_retention.engine.patience import patiently
 from django_retention.engine.run import Run
 from django_retention.history import leases
+from django_retention.history.attempts import attempt
 from django_retention.history.changes import changes
-from django_retention.history.clock import server_seconds
+from django_retention.history.clock import Clock
 from django_retention.history.controls import read_pauses
-from django_retention.history.database import attempt, rows
+from django_retention.history.database import rows
 from django_retention.models import Outcome, Pause, PruneRun
 
 LISTEN_SECONDS = 0.45  # every other turn of a wait
@@ -34,29 +36,35 @@ class Pulse:
     A thread stands in only while a long step, such as an index build, keeps the runner away.
     """
 
-    def __init__(self, alias: str, run: Run, report: Callable[[], None]) -> None:
-        self.pauses: dict[str, Pause] = {}
+    def __init__(
+        self,
+        alias: str,
+        run: Run,
+        clock: Clock,
+        pauses: dict[str, Pause],
+        report: Callable[[], None],
+    ) -> None:
+        self.pauses = pauses
         self.lost = False
         self._alias = alias
         self._run = run
+        self._clock = clock
         self._report = report
+        self._begun = False
         self._lock = Lock()
         self._ended = Event()
         self._stand_in = Thread(target=self._stand_by, name="retention-pulse", daemon=True)
         self._seen = changes.latest
-        self._listened_at = self._renewed_at = self._report_at = self._clock_offset = 0.0
+        self._listened_at = self._renewed_at = self._report_at = 0.0
 
-    def now(self) -> float:
-        """By the database's clock."""
-        return time.monotonic() + self._clock_offset
-
-    def begin(self, record: Callable[[float], None]) -> None:
-        """`record` inserts the run, given the time until which it counts as alive."""
+    def begin(self, insert_run: Callable[[], None]) -> None:
         began = time.monotonic()
-        with attempt(self._alias):
-            self.pauses = read_pauses(self._alias)
-            record(self._read_clock() + leases.LEASE_SECONDS)
+        insert_run()
+        # Whoever placed a hold until now saw no run to wait for, so all that was read is stale.
+        changes.note()
         self._listened_at = self._renewed_at = began
+        self._report_at = began + LISTEN_SECONDS
+        self._begun = True
         connection: Any = connections[self._alias]
         # No other connection can see a test's transaction, or safely share a database in memory.
         in_memory = connection.vendor == "sqlite" and connection.is_in_memory_db()
@@ -70,6 +78,8 @@ class Pulse:
 
     def check(self) -> None:
         """On return, either `lost` is set or the run's leases are good for some time yet."""
+        if not self._begun:
+            return
         now = time.monotonic()
         if now - self._listened_at >= LISTEN_SECONDS or self._seen is not changes.latest:
             self._beat()
@@ -85,7 +95,7 @@ class Pulse:
                 now = time.monotonic()
                 if now - self._renewed_at >= leases.LEASE_SECONDS / RENEWALS_IN_A_LEASE:
                     self._renew()
-                if now >= self._report_at:
+                if now >= self._report_at and not self.lost:
                     self._report_at = now + REPORT_SECONDS
                     self._report()
         finally:
@@ -103,16 +113,11 @@ class Pulse:
     def _renew(self) -> None:
         began = time.monotonic()
         with attempt(self._alias):
-            renewed = self._running().update(alive_until=self._read_clock() + leases.LEASE_SECONDS)
+            renewed = self._running().update(alive_until=self._clock.read() + leases.LEASE_SECONDS)
         self.lost |= not renewed
         self._renewed_at = began
 
-    def _read_clock(self) -> float:
-        now = server_seconds(self._alias)
-        self._clock_offset = now - time.monotonic()
-        return now
-
-    def _running(self) -> Any:
+    def _running(self) -> QuerySet[PruneRun]:
         return rows(PruneRun, self._alias).filter(pk=self._run.id, outcome=Outcome.RUNNING)
 
     def _stand_by(self) -> None:

@@ -1,31 +1,30 @@
-"""Records a real call, takes a lease for each of its tables, and obeys Stop and Pause."""
+"""Follows a real call: records it, leases its tables, and makes it obey Stop and Pause."""
 
 import logging
 import time
 from collections.abc import Callable
-from datetime import datetime
-from functools import partial
-from threading import Event, RLock
-from typing import Any, TypeVar
+from threading import Event, Lock
+from typing import TypeVar
 
 from django.db import DatabaseError, router
 
 from django_retention.backends import backend_for, is_mongodb
 from django_retention.backends.base import Busy
 from django_retention.engine.job import Job
-from django_retention.engine.patience import Patience
+from django_retention.engine.patience import patiently
 from django_retention.engine.run import Run, Watcher
-from django_retention.history import cleanup, leases, records
-from django_retention.history.clock import moment_of
-from django_retention.history.controls import EVERYTHING, pause_among
-from django_retention.history.database import attempt, check_migrated, migrated, rows, table_key
-from django_retention.history.entries import Entry
+from django_retention.history import cleanup, leases
+from django_retention.history.attempts import attempt
+from django_retention.history.clock import Clock
+from django_retention.history.controls import EVERYTHING, pause_among, read_pauses
+from django_retention.history.database import check_migrated, migrated
+from django_retention.history.journal import Journal
 from django_retention.history.origin import Origin
 from django_retention.history.pulse import Pulse
 from django_retention.models import Pause, PruneRun, TableRun
 from django_retention.results import Reason
 
-SHORTEST_PATIENCE_SECONDS = 1.0
+SHORTEST_LAST_WAIT_SECONDS = 1.0
 
 T = TypeVar("T")
 logger = logging.getLogger("django_retention")
@@ -37,58 +36,52 @@ class Recorder(Watcher):
         self._indexes_only = indexes_only
         self._alias = router.db_for_write(PruneRun)
         self._recording = False
-        self._lock = RLock()
-        self._open: dict[Job, Entry] = {}
-        # Several policies can share a table. The first one's record is the lease for all.
-        self._leases: dict[str, TableRun] = {}
-        self._unsaved: list[Job] = []
+        self._beginning = Lock()
 
     def run_started(self, run: Run) -> None:
         if not run.jobs or not run.options.enabled:
             return
-        self._run, self._pulse = run, Pulse(self._alias, run, self._report)
-        duration = run.options.max_duration
-        self._deadline = time.monotonic() + (duration.total_seconds() if duration else float("inf"))
-        backend = backend_for(self._alias)
+        self._run, alias = run, self._alias
         try:
-            backend.check_can_commit()
-            if is_mongodb(self._alias):  # it would make them by itself, without their indexes
-                check_migrated(self._alias, PruneRun, TableRun, Pause)
-            with migrated(self._alias, PruneRun, TableRun, Pause):
-                self._persist(lambda: self._pulse.begin(self._insert_run))
-            self._recording = True
-        except Busy:
-            for job in run.jobs:
-                job.reason = job.reason or self._why_not_written()
-        except DatabaseError as error:
-            for job in run.jobs:
-                job.fail(error)
-            backend.recover()
+            backend_for(alias).check_can_commit()
+            if is_mongodb(alias):  # it would make them by itself, without their indexes
+                check_migrated(alias, PruneRun, TableRun, Pause)
+            with migrated(alias, PruneRun, TableRun, Pause):
+                self._clock, pauses = self._persist(self._look_around)
+        except (Busy, DatabaseError) as error:
+            self._give_up(error)
+            return
+        self._journal = Journal(
+            alias, run, self._clock, self._origin, indexes_only=self._indexes_only
+        )
+        self._pulse = Pulse(alias, run, self._clock, pauses, self._journal.report)
+        self._recording = True
 
     def admit(self, job: Job) -> Reason | None:
-        if reason := self.objection(job):
-            return reason
-        key, record = table_key(job.alias, job.graph.root.name), self._record(job)
-        record.attempted = not self._indexes_only
-        with self._lock:
-            try:
-                if key in self._leases:
-                    self._persist(lambda: self._insert(record))
-                else:
-                    record.lease = key
-                    if not self._persist(lambda: leases.acquire(self._alias, record)):
-                        return Reason.ANOTHER_RUNNER
-                    self._leases[key] = record
-            except Busy:
-                return self._why_not_written()
-            self._open[job] = Entry(job, record, key)
-        return None
+        return self.objection(job)
+
+    def claim(self, job: Job) -> Reason | None:
+        with self._beginning:
+            if self._recording and not self._journal.begun:
+                try:
+                    self._persist(lambda: self._pulse.begin(self._journal.begin))
+                except (Busy, DatabaseError) as error:
+                    self._give_up(error)
+        if not self._recording:
+            return Reason.ERROR if job.error else self._why_not_written()
+        try:
+            if reason := self.objection(job):
+                return reason
+            leased = self._persist(lambda: self._journal.open(job))
+        except Busy:
+            return self._why_not_written()
+        return None if leased else Reason.ANOTHER_RUNNER
 
     def table_started(self, job: Job) -> None:
-        self._open[job].start()
+        self._journal.entries[job].start()
 
     def objection(self, job: Job) -> Reason | None:
-        if (entry := self._open.get(job)) and entry.is_worth_estimating:
+        if (entry := self._journal.entries.get(job)) and entry.is_worth_estimating:
             entry.estimate()
         pulse = self._pulse
         pulse.check()
@@ -102,106 +95,56 @@ class Recorder(Watcher):
         return None
 
     def table_finished(self, job: Job) -> None:
-        if self._recording:
-            try:
-                self._close(job)
-            except (Busy, DatabaseError):
-                self._unsaved.append(job)
-                backend_for(self._alias).recover()
+        if not self._recording:
+            return
+        if job.error:
+            backend_for(self._alias).recover()
+        try:
+            self._journal.close(job)
+        except (Busy, DatabaseError):  # the end of the run tries again
+            backend_for(self._alias).recover()
 
     def run_finished(self, run: Run) -> None:
         if not self._recording:
             return
         self._pulse.end()
         try:
-            for job in self._unsaved:
-                self._persist(partial(self._close, job), last=True)
-            self._persist(self._close_run, last=True)
+            self._persist(self._journal.end, at_least=SHORTEST_LAST_WAIT_SECONDS)
         except (Busy, DatabaseError) as error:
-            leases.abandoned.add(run.id)
             logger.warning("The end of run %s could not be recorded: %s", run.id, error)
+            if self._journal.begun:
+                leases.abandoned.add(run.id)
+            elif isinstance(error, DatabaseError):  # better known now than once rows are due
+                self._give_up(error)
             return
         worked = any(job.started for job in run.jobs) and not self._indexes_only
         if worked and not run.cancel.is_set() and EVERYTHING not in self._pulse.pauses:
-            cleanup.clean_up(self._alias, run, self._pulse.now())
+            cleanup.clean_up(self._alias, run, self._clock.now())
 
-    def _insert_run(self, alive_until: float) -> None:
-        fields = records.run_fields(self._run, self._origin, indexes_only=self._indexes_only)
-        run = PruneRun(pk=self._run.id, started_at=self._now(), alive_until=alive_until, **fields)
-        rows(PruneRun, self._alias).bulk_create([run])  # which, unlike save(), sends no signals
-
-    def _close_run(self) -> None:
-        jobs = self._run.jobs
+    def _look_around(self) -> tuple[Clock, dict[str, Pause]]:
         with attempt(self._alias):
-            rows(PruneRun, self._alias).filter(pk=self._run.id).update(
-                finished_at=self._now(),
-                outcome=records.outcome_of(*jobs),
-                deleted=sum(job.deleted.total() for job in jobs),
-            )
+            return Clock(self._alias), read_pauses(self._alias)
 
-    def _record(self, job: Job) -> TableRun:
-        record = TableRun(run_id=self._run.id, **records.identity_fields(job))
-        record.started_at, record.cutoff = self._now(), moment_of(job.cutoff.timestamp())
-        record.lease = record.id.hex
-        return record
+    def _give_up(self, error: Exception) -> None:
+        """A run that cannot be recorded touches no table."""
+        self._recording = False
+        for job in self._run.jobs:
+            if not isinstance(error, Busy):
+                job.fail(error)
+            elif not job.finished:
+                job.reason = job.reason or self._why_not_written()
+        backend_for(self._alias).recover()
 
-    def _insert(self, record: TableRun) -> None:
-        with attempt(self._alias):
-            rows(TableRun, self._alias).bulk_create([record])
+    def _persist(self, write: Callable[[], T], at_least: float = 0) -> T:
+        """Retry while the database is busy, but past a cancel or a bound only `at_least`."""
+        earliest = time.monotonic() + at_least
 
-    def _update(self, record: TableRun, fields: dict[str, Any], **conditions: Any) -> None:
-        with attempt(self._alias):
-            rows(TableRun, self._alias).filter(pk=record.pk, **conditions).update(**fields)
+        def is_late() -> bool:
+            return self._why_not_written() is not Reason.LOCKED and time.monotonic() >= earliest
 
-    def _report(self) -> None:
-        for entry in self._open.copy().values():
-            if entry.began and entry.reported != (fields := entry.progress()):
-                seconds = {"seconds": time.monotonic() - entry.began}
-                self._update(entry.record, fields | seconds, finished_at=None)
-                entry.reported = fields
-
-    def _close(self, job: Job) -> None:
-        tried = job.started or job.reason in {Reason.ERROR, Reason.LOCKED}
-        fields = records.result_fields(job) | {
-            "finished_at": self._now(),
-            "cutoff": moment_of(job.cutoff.timestamp()),
-            "attempted": tried and not self._indexes_only,
-        }
-        with self._lock:
-            if (entry := self._open.get(job)) is None:
-                record = self._record(job)
-                vars(record).update(fields, started_at=fields["finished_at"])
-                self._insert(record)
-                return
-            lease = self._leases[entry.key]
-            shared = sum(each.key == entry.key for each in self._open.values()) > 1
-            if not shared and lease is entry.record:
-                fields["lease"] = lease.id.hex
-            self._update(entry.record, fields | {"backlog": entry.final_backlog()})
-            if not shared:
-                if lease is not entry.record:
-                    self._update(lease, {"lease": lease.id.hex})
-                del self._leases[entry.key]
-            del self._open[job]
-
-    def _persist(self, write: Callable[[], T], *, last: bool = False) -> T:
-        """Retry while the database is busy. Only the last writes outstay a cancel or a bound."""
-        began = time.monotonic()
-        patience = Patience(Event())
-        while True:
-            attempt_began = time.monotonic()
-            try:
-                return write()
-            except Busy:
-                hurried = self._run.cancel.is_set() or time.monotonic() >= self._deadline
-                waited = time.monotonic() - began >= SHORTEST_PATIENCE_SECONDS * last
-                if (hurried and waited) or not patience.back_off(attempt_began):
-                    raise
+        return patiently(write, Event(), unless=is_late)
 
     def _why_not_written(self) -> Reason:
         if self._run.cancel.is_set():
             return Reason.CANCELLED
-        return Reason.MAX_DURATION if time.monotonic() >= self._deadline else Reason.LOCKED
-
-    def _now(self) -> datetime:
-        return moment_of(self._pulse.now())
+        return Reason.MAX_DURATION if time.monotonic() >= self._run.deadline else Reason.LOCKED

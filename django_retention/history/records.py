@@ -70,7 +70,7 @@ def outcome_of(*jobs: Job) -> Outcome:
     reasons = {job.reason for job in jobs}
     if any(job.error for job in jobs):
         return Outcome.FAILED
-    if Reason.CANCELLED in reasons:
+    if Reason.CANCELLED in reasons or not all(job.finished for job in jobs):
         return Outcome.STOPPED
     return Outcome.DONE if reasons == {None} else Outcome.PARTIAL
 

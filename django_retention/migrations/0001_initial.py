@@ -101,8 +101,8 @@ class Migration(migrations.Migration):
                 ),
                 ("database", models.CharField(max_length=255)),
                 ("model", models.CharField(max_length=255)),
-                ("run", models.CharField(max_length=64)),
-                ("keeper", models.CharField(max_length=32)),
+                ("run", models.UUIDField()),
+                ("keeper", models.UUIDField()),
                 ("files", models.TextField()),
             ],
             options={
@@ -118,11 +118,8 @@ class Migration(migrations.Migration):
                         default=uuid.uuid4, editable=False, primary_key=True, serialize=False
                     ),
                 ),
-                ("started_at", models.DateTimeField(db_index=True, verbose_name="started")),
-                (
-                    "finished_at",
-                    models.DateTimeField(db_index=True, null=True, verbose_name="finished"),
-                ),
+                ("started_at", models.DateTimeField(verbose_name="started")),
+                ("finished_at", models.DateTimeField(null=True, verbose_name="finished")),
                 (
                     "outcome",
                     models.CharField(
@@ -170,10 +167,7 @@ class Migration(migrations.Migration):
                     models.CharField(blank=True, max_length=255, verbose_name="stop requested by"),
                 ),
                 ("alive_until", models.FloatField(editable=False)),
-                (
-                    "drain",
-                    models.CharField(blank=True, db_index=True, editable=False, max_length=64),
-                ),
+                ("drain", models.CharField(blank=True, editable=False, max_length=64)),
             ],
             options={
                 "verbose_name": "run",
@@ -181,6 +175,11 @@ class Migration(migrations.Migration):
                 "ordering": ["-started_at"],
                 "permissions": [("control_retention", "Can run, stop, pause and resume retention")],
                 "default_permissions": ["view"],
+                "indexes": [
+                    models.Index(fields=["started_at"], name="django_retention_run_started"),
+                    models.Index(fields=["finished_at"], name="django_retention_run_finished"),
+                    models.Index(fields=["drain"], name="django_retention_run_drain"),
+                ],
             },
         ),
         migrations.CreateModel(
@@ -192,11 +191,8 @@ class Migration(migrations.Migration):
                         default=uuid.uuid4, editable=False, primary_key=True, serialize=False
                     ),
                 ),
-                ("started_at", models.DateTimeField(db_index=True, verbose_name="started")),
-                (
-                    "finished_at",
-                    models.DateTimeField(db_index=True, null=True, verbose_name="finished"),
-                ),
+                ("started_at", models.DateTimeField(verbose_name="started")),
+                ("finished_at", models.DateTimeField(null=True, verbose_name="finished")),
                 (
                     "outcome",
                     models.CharField(
@@ -235,7 +231,7 @@ class Migration(migrations.Migration):
                 ("reason", models.CharField(blank=True, max_length=40, verbose_name="reason")),
                 ("error", models.TextField(blank=True, verbose_name="error")),
                 ("notices", models.JSONField(default=list, verbose_name="notices")),
-                ("lease", models.CharField(editable=False, max_length=64, unique=True)),
+                ("lease", models.CharField(editable=False, max_length=64)),
                 (
                     "run",
                     models.ForeignKey(
@@ -252,8 +248,13 @@ class Migration(migrations.Migration):
                 "default_permissions": ["view"],
                 "indexes": [
                     models.Index(
-                        fields=["table", "attempted", "started_at"], name="django_retention_latest"
-                    )
+                        fields=["table", "attempted", "started_at"],
+                        name="django_retention_table_latest",
+                    ),
+                    models.Index(fields=["started_at"], name="django_retention_table_started"),
+                ],
+                "constraints": [
+                    models.UniqueConstraint(fields=("lease",), name="django_retention_lease")
                 ],
             },
         ),

@@ -50,6 +50,7 @@ def test_stopping_differs_from_stopped(other):
 
 
 def test_stop_reaches_an_index_build(other, monkeypatch):
+    fill(Event, old=1)
     building = threading.Event()
     monkeypatch.setattr(
         RowPruner, "ensure_indexes", lambda _, stop: building.set() or stop.wait(60)

@@ -10,6 +10,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from django_retention import PruneError, prune
+from django_retention.engine.pacing import Replicas
 from django_retention.history import changes
 from django_retention.models import Hold, PruneRun
 from tests.core.helpers import after_each_batch, ago, fill, labels, left, once, policy, prune_root
@@ -225,7 +226,8 @@ def test_holds_are_not_read_for_every_batch(monkeypatch):
     fill(Event, old=20)
     with CaptureQueriesContext(connection) as queries:
         prune(retention=policy(Event, batch_size=1))
-    assert sum(Hold._meta.db_table in query["sql"] for query in queries) == 1
+    # Before the run is recorded, and after.
+    assert sum(Hold._meta.db_table in query["sql"] for query in queries) == 2
 
 
 @pytest.mark.parametrize(
@@ -329,3 +331,24 @@ def test_a_held_model_gets_no_ttl_index(settings):
 def test_what_mongodb_cannot_check_is_refused_when_saved():
     with pytest.raises(ValidationError, match="another collection"):
         hold(Job, owner__n=1)
+
+
+def test_a_hold_placed_while_replicas_are_asked_applies_to_the_waiting_batch(monkeypatch):
+    place = once(lambda: Hold.objects.create(model="testapp.Event", match={"n": 1}, reason="case"))
+    monkeypatch.setattr(Replicas, "are_behind", lambda _replicas: place() and False)
+    fill(Event, old=3)
+    assert prune_root(policy(Event)).skipped == 1
+    assert left(Event) == [1]
+
+
+def test_a_hold_placed_while_history_is_cleaned_up_applies(monkeypatch):
+    prune(retention=policy(Event))
+    old = PruneRun.objects.get()
+    PruneRun.objects.update(finished_at=ago(100))
+    # As another process would, which sees no live run to wait for.
+    place = once(Hold(model="django_retention.PruneRun", reason="audit").save_base)
+    monkeypatch.setattr(Replicas, "are_behind", lambda _replicas: place() and False)
+    monkeypatch.setattr(changes, "HOLDS_FRESH_SECONDS", 600)
+    prune(retention=policy(Event))
+    assert Hold.objects.exists()
+    assert PruneRun.objects.filter(pk=old.pk).exists()

@@ -74,6 +74,7 @@ def test_two_policies_of_one_call_share_a_tables_lease(other, max_duration):
     options = {"max_age": "30d", "batch_size": 1}
     retention = {"testapp": {"done": options, "failed": options}}
     rivals = []
+    fill(Event, old=1, status="kept")  # or the table would end up idle, and need no lease
 
     def rival():
         rivals.append(other.run(lambda: prune_root(retention, max_rows=0)).reason)

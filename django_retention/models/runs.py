@@ -1,17 +1,13 @@
-"""The record of runs, and what operators set to steer them. See docs/history.md."""
+"""The record of runs. See docs/history.md."""
 
 import uuid
-from collections.abc import Collection
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, ClassVar
 
-from django.core.exceptions import ValidationError
 from django.db import models
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from django_retention.history.clock import seconds_of, server_seconds
+from django_retention.history.clock import server_seconds
 from django_retention.results import Reason
 
 
@@ -35,8 +31,8 @@ class Outcome(models.TextChoices):
 class Record(models.Model):
     # No key is an auto-increment, which MongoDB lacks.
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
-    started_at = models.DateTimeField(_("started"), db_index=True)
-    finished_at = models.DateTimeField(_("finished"), null=True, db_index=True)
+    started_at = models.DateTimeField(_("started"))
+    finished_at = models.DateTimeField(_("finished"), null=True)
     outcome = models.CharField(_("outcome"), max_length=20, choices=Outcome, default="running")
     deleted = models.BigIntegerField(_("rows deleted"), default=0)
 
@@ -57,7 +53,7 @@ class PruneRun(Record):
     # Seconds since 1970 by the database's clock, which no time zone setting can shift.
     alive_until = models.FloatField(editable=False)
     # Names the drain whose next task this run has queued, until that task begins.
-    drain = models.CharField(max_length=64, blank=True, db_index=True, editable=False)
+    drain = models.CharField(max_length=64, blank=True, editable=False)
 
     class Meta:
         verbose_name = _("run")
@@ -65,6 +61,12 @@ class PruneRun(Record):
         ordering = ["-started_at"]
         default_permissions = ["view"]
         permissions = [("control_retention", "Can run, stop, pause and resume retention")]
+        # Not `db_index` or `unique`, which give a text column a second index on PostgreSQL.
+        indexes = [
+            models.Index(fields=["started_at"], name="django_retention_run_started"),
+            models.Index(fields=["finished_at"], name="django_retention_run_finished"),
+            models.Index(fields=["drain"], name="django_retention_run_drain"),
+        ]
 
     def __str__(self) -> str:
         return str(self.id)
@@ -100,7 +102,7 @@ class TableRun(Record):
     error = models.TextField(_("error"), blank=True)
     notices = models.JSONField(_("notices"), default=list)
     # The table's key while this row is its lease, and otherwise the row's own id.
-    lease = models.CharField(max_length=64, unique=True, editable=False)
+    lease = models.CharField(max_length=64, editable=False)
 
     class Meta:
         verbose_name = _("table of a run")
@@ -109,9 +111,11 @@ class TableRun(Record):
         default_permissions = ["view"]
         indexes = [
             models.Index(
-                fields=["table", "attempted", "started_at"], name="django_retention_latest"
-            )
+                fields=["table", "attempted", "started_at"], name="django_retention_table_latest"
+            ),
+            models.Index(fields=["started_at"], name="django_retention_table_started"),
         ]
+        constraints = [models.UniqueConstraint(fields=["lease"], name="django_retention_lease")]
 
     def __str__(self) -> str:
         return self.policy
@@ -150,117 +154,3 @@ class TableRun(Record):
         if self.outcome != Outcome.RUNNING or not self.rate or not self.remaining:
             return None
         return timedelta(seconds=round(self.remaining / self.rate))
-
-
-class Pause(models.Model):
-    """While it exists, nothing is deleted from its table or, if it names none, from any."""
-
-    id = models.CharField(primary_key=True, max_length=64, editable=False)
-    database = models.CharField(_("database"), max_length=255, blank=True)
-    table = models.CharField(_("table"), max_length=255, blank=True)
-    paused_at = models.DateTimeField(_("paused"), default=timezone.now)
-    paused_by = models.CharField(_("paused by"), max_length=255, blank=True)
-
-    class Meta:
-        verbose_name = _("pause")
-        verbose_name_plural = _("pauses")
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return self.table or str(_("everything"))
-
-
-class HoldQuerySet(models.QuerySet["Hold"]):
-    """Bulk writes reach runners as promptly as `save()` does."""
-
-    def bulk_create(self, objs: Any, *args: Any, **kwargs: Any) -> list[Any]:
-        from django_retention.history.changes import announce_holds
-
-        created = super().bulk_create(objs, *args, **kwargs)
-        announce_holds(self.db)
-        return created
-
-    def update(self, **kwargs: Any) -> int:
-        from django_retention.history.changes import announce_holds
-
-        rows = super().update(**kwargs)
-        announce_holds(self.db)
-        return rows
-
-
-class Hold(models.Model):
-    """Rows of `model` that match stay, under every policy. See docs/holds.md."""
-
-    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
-    model = models.CharField(_("model"), max_length=255, help_text=_("A label, such as shop.Job."))
-    match = models.JSONField(
-        _("match"),
-        default=dict,
-        blank=True,
-        help_text=_('Field values, such as {"customer_id": 42}. {} holds every row.'),
-    )
-    reason = models.TextField(_("reason"))
-    until = models.DateTimeField(
-        _("until"), null=True, blank=True, help_text=_("Leave empty for a hold with no end.")
-    )
-    created_at = models.DateTimeField(_("placed"), default=timezone.now, editable=False)
-    # Says which table to stop, should the label one day name no model.
-    table = models.CharField(_("table"), max_length=255, blank=True, editable=False)
-
-    objects: ClassVar[models.Manager["Hold"]] = HoldQuerySet.as_manager()
-
-    class Meta:
-        verbose_name = _("legal hold")
-        verbose_name_plural = _("legal holds")
-        ordering = ["-created_at"]
-
-    def __str__(self) -> str:
-        return f"{self.model}: {self.reason[:60]}"
-
-    def save(self, *args: Any, **kwargs: Any) -> None:
-        from django_retention.history.changes import announce_holds
-
-        self.full_clean(validate_unique=False)
-        if "model" in (kwargs.get("update_fields") or ()):
-            kwargs["update_fields"] = {*kwargs["update_fields"], "table"}
-        super().save(*args, **kwargs)
-        announce_holds(self._state.db or "default")
-
-    def clean_fields(self, exclude: Collection[str] | None = None) -> None:
-        from django_retention.history.matching import as_json
-
-        try:
-            self.match = as_json({} if self.match is None else self.match)
-        except ValueError as error:
-            raise ValidationError({"match": str(error)}) from error
-        super().clean_fields(exclude)
-
-    def clean(self) -> None:
-        from django_retention.history.matching import validate
-
-        # One that no longer fits its model can still be ended.
-        if self.model and (self._state.adding or self.in_force):
-            model = validate(self.model, self.match)
-            self.model, self.table = model._meta.label, model._meta.db_table
-
-    @property
-    def in_force(self) -> bool:
-        until = models.DateTimeField().to_python(self.until)
-        return until is None or seconds_of(until) > seconds_of(timezone.now())
-
-
-class PendingRemoval(models.Model):
-    """The files of one deleted batch, until they have been removed from their storage."""
-
-    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
-    database = models.CharField(max_length=255)  # of the pruned table
-    model = models.CharField(max_length=255)  # the label of the policy's model
-    run = models.CharField(max_length=64)  # no foreign key: it must outlive the run's record
-    keeper = models.CharField(max_length=32)  # which worker wrote it
-    files = models.TextField()  # JSON
-
-    class Meta:
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return f"{self.model}: {self.run}"

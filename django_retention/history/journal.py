@@ -1,0 +1,131 @@
+"""Writes one run's records, in as few commits as keep them true after a crash.
+
+The run is written before its first lease, and a table's record as that lease, so both precede any
+delete. The record of a table that was never touched can wait for company.
+"""
+
+import time
+from threading import Lock
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Model
+
+from django_retention.engine.job import Job
+from django_retention.engine.run import Run
+from django_retention.history import leases, records
+from django_retention.history.attempts import attempt
+from django_retention.history.clock import Clock, moment_of
+from django_retention.history.database import rows, table_key
+from django_retention.history.entries import Entry
+from django_retention.history.origin import Origin
+from django_retention.models import PruneRun, TableRun
+from django_retention.results import Reason
+
+
+class Journal:
+    """Each method may raise `Busy`, and can then be called again."""
+
+    def __init__(
+        self, alias: str, run: Run, clock: Clock, origin: Origin, *, indexes_only: bool
+    ) -> None:
+        self.begun = False
+        self.entries: dict[Job, Entry] = {}
+        self._alias = alias
+        self._run = run
+        self._clock = clock
+        self._indexes_only = indexes_only
+        self._heading = records.run_fields(run, origin, indexes_only=indexes_only)
+        self._heading |= {"pk": run.id, "started_at": clock.moment()}
+        self._lock = Lock()
+        # Several policies can share a table. The first one's record is the lease for all.
+        self._leases: dict[str, TableRun] = {}
+        self._untouched: list[TableRun] = []
+
+    def begin(self) -> None:
+        with attempt(self._alias):
+            alive_until = self._clock.now() + leases.LEASE_SECONDS
+            self._insert(PruneRun(**self._heading, alive_until=alive_until))
+        self.begun = True
+
+    def open(self, job: Job) -> bool:
+        """False if another runner has the table."""
+        key = table_key(job.alias, job.graph.root.name)
+        record = self._record(
+            job, started_at=self._clock.moment(), attempted=not self._indexes_only
+        )
+        with self._lock:
+            if key in self._leases:
+                with attempt(self._alias):
+                    self._insert(record)
+            else:
+                record.lease = key
+                if not leases.acquire(self._alias, record):
+                    return False
+                self._leases[key] = record
+            self.entries[job] = Entry(job, record, key)
+        return True
+
+    def report(self) -> None:
+        """Takes no lock, which would let a table that waits for the database hold up renewal."""
+        for entry in self.entries.copy().values():
+            if entry.began and entry.reported != (fields := entry.progress()):
+                seconds = {"seconds": time.monotonic() - entry.began}
+                self._update(entry.record, fields | seconds, finished_at=None)
+                entry.reported = fields
+        if untouched := self._untouched.copy():
+            with attempt(self._alias):
+                self._insert(*untouched)
+            del self._untouched[: len(untouched)]
+
+    def close(self, job: Job) -> None:
+        now = self._clock.moment()
+        tried = job.started or job.reason in {Reason.ERROR, Reason.LOCKED}
+        fields = records.result_fields(job)
+        fields |= {"finished_at": now, "attempted": tried and not self._indexes_only}
+        if (entry := self.entries.get(job)) is None:
+            backlog = None if job.reason else 0
+            self._untouched.append(self._record(job, **fields, started_at=now, backlog=backlog))
+            return
+        fields |= {"cutoff": moment_of(job.cutoff.timestamp()), "backlog": entry.final_backlog()}
+        with self._lock:
+            lease = self._leases[entry.key]
+            shared = sum(each.key == entry.key for each in self.entries.values()) > 1
+            if not shared and lease is entry.record:
+                fields["lease"] = lease.id.hex
+            self._update(entry.record, fields)
+            if not shared:
+                if lease is not entry.record:
+                    self._update(lease, {"lease": lease.id.hex})
+                del self._leases[entry.key]
+            del self.entries[job]
+
+    def end(self) -> None:
+        for job in list(self.entries):  # whose closing failed
+            self.close(job)
+        ending = {
+            "finished_at": self._clock.moment(),
+            "outcome": records.outcome_of(*self._run.jobs),
+            "deleted": sum(job.deleted.total() for job in self._run.jobs),
+        }
+        if self.begun:
+            self.report()
+            with attempt(self._alias):
+                rows(PruneRun, self._alias).filter(pk=self._run.id).update(**ending)
+        else:
+            with attempt(self._alias), transaction.atomic(self._alias, savepoint=False):
+                self._insert(PruneRun(**self._heading, **ending, alive_until=self._clock.now()))
+                self._insert(*self._untouched)
+
+    def _record(self, job: Job, **fields: Any) -> TableRun:
+        record = TableRun(run_id=self._run.id, **records.identity_fields(job), **fields)
+        record.cutoff, record.lease = moment_of(job.cutoff.timestamp()), record.id.hex
+        return record
+
+    def _insert(self, *alike: Model) -> None:
+        if alike:  # unlike save(), this sends no signals
+            rows(type(alike[0]), self._alias).bulk_create(alike)
+
+    def _update(self, record: TableRun, fields: dict[str, Any], **conditions: Any) -> None:
+        with attempt(self._alias):
+            rows(TableRun, self._alias).filter(pk=record.pk, **conditions).update(**fields)

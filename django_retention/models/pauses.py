@@ -1,0 +1,23 @@
+"""What operators set to halt pruning. See docs/history.md."""
+
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+
+class Pause(models.Model):
+    """While it exists, nothing is deleted from its table or, if it names none, from any."""
+
+    id = models.CharField(primary_key=True, max_length=64, editable=False)
+    database = models.CharField(_("database"), max_length=255, blank=True)
+    table = models.CharField(_("table"), max_length=255, blank=True)
+    paused_at = models.DateTimeField(_("paused"), default=timezone.now)
+    paused_by = models.CharField(_("paused by"), max_length=255, blank=True)
+
+    class Meta:
+        verbose_name = _("pause")
+        verbose_name_plural = _("pauses")
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.table or str(_("everything"))
