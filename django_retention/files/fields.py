@@ -7,7 +7,7 @@ from pathlib import Path
 
 from django.apps import apps
 from django.core.files.storage import FileSystemStorage, Storage
-from django.db.models import FileField
+from django.db.models import FileField, Value
 
 from django_retention.plan.graph import Graph, Table
 from django_retention.plan.relations import table_of
@@ -17,6 +17,12 @@ SKEW_SECONDS = 2.0  # by which a storage's clock may run ahead of ours
 
 def label_of(field: FileField) -> str:
     return f"{field.model._meta.label}.{field.name}"
+
+
+def defaults_of(field: FileField) -> set[str]:
+    """The names that new rows get, whether from Django or from the database."""
+    stored = field.db_default.value if isinstance(field.db_default, Value) else field.db_default
+    return {str(field.get_default() or ""), stored if isinstance(stored, str) else ""} - {""}
 
 
 def fields_of(table: Table) -> list[FileField]:

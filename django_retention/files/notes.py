@@ -8,12 +8,22 @@ from typing import Any, Self
 from django.db.models import FileField, QuerySet
 
 from django_retention.files.fields import every_field, label_of
-from django_retention.history.database import rows
+from django_retention.history.database import on_the_primary, rows
 from django_retention.models import PendingRemoval
 
 
 def pending(**filters: Any) -> QuerySet[PendingRemoval]:
     return rows(PendingRemoval).filter(**filters)
+
+
+def one_by_one(removals: QuerySet[PendingRemoval]) -> Iterator[PendingRemoval]:
+    """Notes can be large, and their reader writes between them, so no cursor stays open."""
+    with on_the_primary(removals.db):
+        keys = list(removals.values_list("pk", flat=True))
+    for key in keys:
+        with on_the_primary(removals.db):
+            found = list(pending(pk=key))
+        yield from found
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,8 @@ from django_retention.archive.names import files_folder
 from django_retention.archive.writer import Archiver
 from django_retention.backends.base import Keeper
 from django_retention.backends.rows.units import Units
-from django_retention.files.fields import fields_in, label_of
-from django_retention.files.notes import Note, pending
+from django_retention.files.fields import defaults_of, fields_in, label_of
+from django_retention.files.notes import Note, one_by_one, pending
 from django_retention.files.survivors import NAMES_AT_ONCE, Survivors
 from django_retention.files.sweep import Sweep
 from django_retention.models import PendingRemoval
@@ -34,8 +34,8 @@ class FileRemover(Keeper):
         self._archiver = archiver
         self._notices = notices
         self._table = {"database": plan.alias, "model": plan.graph.root.label}
-        self._run = str(run)
-        self._id = uuid4().hex
+        self._run = run
+        self._id = uuid4()
         self._survivors = Survivors(plan.alias)
         self._waiting = 0
         self._due_at = 0.0
@@ -50,7 +50,7 @@ class FileRemover(Keeper):
             column = column_of(field, self._plan.connection)
             rows = units.store.read(units.by_key(table_of(field.model)), [column])
             found = {name for (name,) in rows if name and isinstance(name, str)}
-            if found := found - {str(field.get_default())}:
+            if found := found - defaults_of(field):
                 names[label_of(field)] = sorted(found)
         archiver = self._archiver
         for label, found_names in names.items():
@@ -80,12 +80,11 @@ class FileRemover(Keeper):
     def _sweep_all(self, removals: QuerySet[PendingRemoval]) -> None:
         some: list[PendingRemoval] = []
         files = 0
-        for pk in list(removals.values_list("pk", flat=True)):
-            for removal in pending(pk=pk):
-                if (files := files + (size := len(Note.of(removal)))) > NAMES_AT_ONCE:
-                    self._sweep(some)
-                    some, files = [], size
-                some.append(removal)
+        for removal in one_by_one(removals):
+            if (files := files + (size := len(Note.of(removal)))) > NAMES_AT_ONCE:
+                self._sweep(some)
+                some, files = [], size
+            some.append(removal)
         if some:
             self._sweep(some)
 

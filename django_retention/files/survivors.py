@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Set
 from django.db import connections, router
 from django.db.models import FileField, Model, QuerySet
 
-from django_retention.files.fields import every_field, place_of, root_of
+from django_retention.files.fields import defaults_of, every_field, place_of, root_of
+from django_retention.history.database import bare, on_the_primary
 
 NAMES_AT_ONCE = 30_000  # within every database's limit on parameters
 
@@ -30,7 +31,7 @@ class Survivors:
                 if place_of(root, spelling) == place
             }
             if spellings:
-                found = [*self._stored(field, sorted(spellings)), str(field.get_default() or "")]
+                found = [*self._stored(field, sorted(spellings)), *defaults_of(field)]
                 named |= {place_of(root, name) for name in found if name}
         return named
 
@@ -42,13 +43,20 @@ class Survivors:
                 rows = everything.order_by().values_list(field.name, flat=True)
                 for start in range(0, len(names), NAMES_AT_ONCE):
                     some = names[start : start + NAMES_AT_ONCE]
-                    yield from rows.filter(**{f"{field.name}__in": some}).distinct()
+                    with on_the_primary(alias):
+                        found = list(rows.filter(**{f"{field.name}__in": some}).distinct())
+                    yield from found
 
     def _has_table(self, alias: str, model: type[Model]) -> bool:
         table, connection = model._meta.db_table, connections[alias]
+        is_home = alias == router.db_for_write(model)
+        allowed = router.allow_migrate_model(alias, model)
         if "." in table:  # tables of other schemas are not listed
-            return alias == router.db_for_write(model) or router.allow_migrate_model(alias, model)
+            return is_home or allowed
+        # One that should be there is asked even if unlisted, as when our role may not see it.
+        if is_home and allowed and model._meta.can_migrate(connection):
+            return True
         if alias not in self._tables:
             self._tables[alias] = connection.introspection.table_names(include_views=True)
         fold = str.lower if connection.features.ignores_table_name_case else str
-        return fold(table.strip('"`')) in map(fold, self._tables[alias])
+        return fold(bare(table)) in map(fold, self._tables[alias])

@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from django_retention.archive.shelf import Shelf
 from django_retention.files.copies import make_copy
 from django_retention.files.fields import is_as_noted, label_of, place_of, root_of
-from django_retention.files.notes import Note, pending
+from django_retention.files.notes import Note, one_by_one, pending
 from django_retention.files.survivors import Survivors
 from django_retention.models import PendingRemoval
 
@@ -49,7 +49,8 @@ class Sweep:
         began = time.monotonic()
         doomed = files.keys() - self._survivors.named(spellings)
         self.search_seconds = time.monotonic() - began
-        self._copy_for_others(doomed)
+        if doomed:
+            self._copy_for_others(doomed)
         for place in doomed - self._failed.keys():
             field, name, written_at = files[place]
             with self._attempt(field, name):
@@ -59,9 +60,7 @@ class Sweep:
 
     def _copy_for_others(self, doomed: set[str]) -> None:
         """Another worker's batch may have named the same file, and not have copied it yet."""
-        others = (pk for pk in pending().values_list("pk", flat=True) if pk not in self._notes)
-        for removal in (each for pk in others for each in pending(pk=pk)) if doomed else ():
-            note = Note.of(removal)
+        for note in map(Note.of, one_by_one(pending().exclude(pk__in=list(self._notes)))):
             for field, name in note if note.archive else ():
                 if self._place(field, name) in doomed:
                     self._copy(note, field, name)

@@ -9,16 +9,17 @@ import pytest
 from django.core.files.base import ContentFile
 from django.core.files.storage import FileSystemStorage, default_storage
 from django.core.management import call_command
-from django.db import connection
-from django.db.models import signals
+from django.db import connection, connections
+from django.db.models import Value, signals
 from django.test.utils import CaptureQueriesContext
+from pymongo import ReadPreference
 
 from django_retention import PruneError, prune
 from django_retention.files import remover
 from django_retention.models import PendingRemoval, PruneRun
 from tests.archive.helpers import archive, fills_up, policy, restore
 from tests.archive.records.models import Page, Profile, Report
-from tests.core.helpers import after_each_batch, ago, connected, fill, left
+from tests.core.helpers import after_each_batch, ago, connected, fill, left, sql
 from tests.testapp.models import Event
 
 
@@ -70,6 +71,45 @@ def test_files_that_are_still_named_and_default_files_stay():
     assert remove(batch_size=2).deleted == 6
     assert media() == ["anonymous.txt", "avatar.txt", "blank.txt", "shared.txt"]
     assert default_storage.exists("sub/a.txt")
+
+
+@pytest.mark.parametrize("model", [Page, Profile])
+@pytest.mark.parametrize("wrap", [str, Value])
+def test_a_database_default_file_stays(monkeypatch, model, wrap):
+    Page.objects.create(report=report("old.txt"), scan=put("placeholder.txt"))
+    field = model._meta.get_field("scan" if model is Page else "avatar")
+    monkeypatch.setattr(field, "db_default", wrap("placeholder.txt"))
+    remove()
+    assert media() == ["placeholder.txt"]
+
+
+@pytest.mark.databases(exclude=["mongodb"])
+def test_no_file_goes_while_a_table_that_may_name_it_is_out_of_sight():
+    report("shared.txt")
+    report("own.txt")
+    Profile.objects.create(avatar="shared.txt")
+    sql("ALTER TABLE records_profile RENAME TO hidden")
+    try:
+        with pytest.raises(PruneError, match="records_profile"):
+            remove()
+    finally:
+        sql("ALTER TABLE hidden RENAME TO records_profile")
+    assert media() == ["own.txt", "shared.txt"]
+    remove()
+    assert media() == ["shared.txt"]
+
+
+@pytest.mark.databases("mongodb")
+def test_survivors_and_notes_are_read_from_the_primary(monkeypatch):
+    report("own.txt")
+    report("shared.txt")
+    report("shared.txt", days=1)
+    # This replica set has no secondary, so a read that is sent to one fails.
+    lagging = connection.database.with_options(read_preference=ReadPreference.SECONDARY)
+    with monkeypatch.context() as patch:
+        patch.setattr(connections["default"], "database", lagging)
+        remove()
+    assert media() == ["shared.txt"]
 
 
 def test_a_shared_file_goes_with_its_last_row():
