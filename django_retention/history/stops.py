@@ -2,8 +2,9 @@
 
 from django_retention.engine.cancel import Cancel
 from django_retention.engine.patience import patiently
+from django_retention.history.attempts import attempt
 from django_retention.history.clock import seconds_of
-from django_retention.history.database import attempt, migrated, rows
+from django_retention.history.database import migrated, rows
 from django_retention.models import PruneRun
 
 

@@ -179,6 +179,7 @@ class Migration(migrations.Migration):
                     models.Index(fields=["started_at"], name="django_retention_run_started"),
                     models.Index(fields=["finished_at"], name="django_retention_run_finished"),
                     models.Index(fields=["drain"], name="django_retention_run_drain"),
+                    models.Index(fields=["stop_requested_at"], name="django_retention_run_stopped"),
                 ],
             },
         ),

@@ -66,6 +66,7 @@ class PruneRun(Record):
             models.Index(fields=["started_at"], name="django_retention_run_started"),
             models.Index(fields=["finished_at"], name="django_retention_run_finished"),
             models.Index(fields=["drain"], name="django_retention_run_drain"),
+            models.Index(fields=["stop_requested_at"], name="django_retention_run_stopped"),
         ]
 
     def __str__(self) -> str:
