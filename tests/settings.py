@@ -1,4 +1,4 @@
-"""Settings of the core suite, and a base for the others. The harness fills in DATABASES."""
+"""The base of the suites' settings. The harness fills in DATABASES."""
 
 SECRET_KEY = "only-for-tests"
 USE_TZ = True

@@ -1,9 +1,6 @@
 import os
 
-if os.environ["TEST_DATABASE"].startswith("mongodb"):
-    from tests.mongodb.settings import *
-else:
-    from tests.core.settings import *
+from tests.testapp.settings import *
 
 INSTALLED_APPS = [*INSTALLED_APPS, "tests.archive.records"]
 

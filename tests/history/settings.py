@@ -1,9 +1,7 @@
 import os
 
-if os.environ["TEST_DATABASE"].startswith("mongodb"):
-    from tests.mongodb.settings import *
-else:
-    from tests.core.settings import *
+from tests.testapp.settings import *
 
+if not os.environ["TEST_DATABASE"].startswith("mongodb"):
     DATABASES = {"memory": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}}
     DATABASE_ROUTERS = ["tests.history.routers.OnlyHistoryInMemory"]

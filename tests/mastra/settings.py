@@ -2,6 +2,7 @@
 
 import os
 
+from tests.admin.site_settings import *
 from tests.settings import *
 
 INSTALLED_APPS = [
@@ -13,26 +14,7 @@ INSTALLED_APPS = [
     "django_retention",
     "django_retention.contrib.mastra",
 ]
-MIDDLEWARE = [
-    "django.contrib.sessions.middleware.SessionMiddleware",
-    "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "django.contrib.messages.middleware.MessageMiddleware",
-]
-TEMPLATES = [
-    {
-        "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "APP_DIRS": True,
-        "OPTIONS": {
-            "context_processors": [
-                "django.template.context_processors.request",
-                "django.contrib.auth.context_processors.auth",
-                "django.contrib.messages.context_processors.messages",
-            ]
-        },
-    }
-]
 ROOT_URLCONF = "tests.mastra.urls"
-STATIC_URL = "/static/"
 TIME_ZONE = "Asia/Kolkata"
 DATABASES = {
     "default": {

@@ -1,11 +1,9 @@
 import pytest
 import time_machine
 
-from tests.core.conftest import impatient, other
+from tests.core.conftest import impatient, other  # noqa: F401
 from tests.core.helpers import sql
 from tests.partitions.helpers import NOW, tables
-
-__all__ = ["impatient", "other"]
 
 
 @pytest.fixture(autouse=True)

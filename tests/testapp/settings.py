@@ -1,3 +1,5 @@
+"""The test app on whichever database the run has."""
+
 import os
 
 if os.environ["TEST_DATABASE"].startswith("mongodb"):
