@@ -3,7 +3,9 @@
 import os
 
 import pytest
+from django.test import TransactionTestCase
 
+from tests.harness.flush import flush
 from tests.harness.plugin import SERVER
 from tests.harness.suites import ROOT
 
@@ -19,6 +21,17 @@ def django_db_keepdb(server):
     # The databases go with their server, and PgBouncer's pool would block a DROP DATABASE.
     # Only TimescaleDB outlives the run.
     return server.kind != "timescale"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_flush():
+    def tear_down(case):
+        for alias in case._databases_names(include_mirrors=False):
+            flush(alias)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TransactionTestCase, "_fixture_teardown", tear_down)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,60 @@
+"""Empties the databases after a transactional test, at a fraction of the cost of `flush`.
+
+Django's command empties every table, then makes each content type and permission again, which
+takes longer than most tests. Here it runs only when a test has changed those.
+"""
+
+from django.apps import apps
+from django.core.management import call_command
+from django.core.management.color import no_style
+from django.db import connections
+
+SEEDED = {"contenttypes.ContentType", "auth.Permission"}
+# A table that a test has emptied itself still has dead rows and statistics.
+USED_ON_POSTGRESQL = """
+SELECT relname FROM pg_class WHERE relname = ANY(%s)
+AND (relkind = 'p' OR reltuples >= 0 OR pg_relation_size(oid) > 0)
+"""
+
+_seeds = {}
+
+
+def flush(alias):
+    connection = connections[alias]
+    tables = set(connection.introspection.django_table_names(True, include_views=False))
+    seeded = [m for m in apps.get_models() if m._meta.label in SEEDED and _table(m) in tables]
+    if _seeds.get(alias) != _rows(seeded, alias):
+        call_command("flush", database=alias, interactive=False, reset_sequences=False, verbosity=0)
+        _seeds[alias] = _rows(seeded, alias)
+        return
+    if apps.is_installed("django.contrib.contenttypes"):
+        apps.get_model("contenttypes.ContentType").objects.clear_cache()
+    used = _used(connection, sorted(tables - set(map(_table, seeded))))
+    # PostgreSQL truncates a table only together with those that refer to it.
+    cascade = connection.vendor == "postgresql"
+    ops = connection.ops
+    statements = ops.sql_flush(no_style(), used, reset_sequences=False, allow_cascade=cascade)
+    ops.execute_sql_flush(statements)
+
+
+def _table(model):
+    return model._meta.db_table
+
+
+def _rows(models, alias):
+    return [set(model._base_manager.using(alias).order_by().values_list()) for model in models]
+
+
+def _used(connection, tables):
+    """Leaves out untouched tables, on the databases where it is slow to empty one."""
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute(USED_ON_POSTGRESQL, [tables])
+            return [name for (name,) in cursor.fetchall()]
+    if connection.vendor == "mongodb":
+        names = [
+            {"$unionWith": {"coll": name, "pipeline": [{"$limit": 1}, {"$project": {"_id": name}}]}}
+            for name in tables
+        ]
+        return [each["_id"] for each in connection.database.aggregate([{"$documents": []}, *names])]
+    return tables

@@ -1,2 +1,0 @@
-SECRET_KEY = "only-for-tests"
-INSTALLED_APPS = ["django.contrib.sessions"]
