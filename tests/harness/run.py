@@ -1,4 +1,4 @@
-"""Run suites on their databases, one pytest process for each core, and add up the results."""
+"""Run suites on their databases, several pytest processes at once, and add up the results."""
 
 import argparse
 import os
@@ -14,14 +14,17 @@ from xml.etree import ElementTree
 
 from tests.harness.suites import ROOT, all_suites
 
-SLOWEST_FIRST = ["mysql", "mariadb", "mongodb", "pgbouncer", "postgresql"]
+# These start first, so that the run ends on short suites and no core idles.
+LONG_SUITES = {"admin/served", "celery_task", "core", "history", "mastra", "mongodb", "selftest"}
+# Tests spend about a third of their time waiting for locks, leases and servers.
+JOBS = os.cpu_count() * 3 // 2
 
 
 def parse_arguments(suites):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(s.name for s in suites)}")
     parser.add_argument("--database", action="append", help="only this kind; may be repeated")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--jobs", type=int, default=JOBS)
     parser.add_argument(
         "--tox",
         metavar="ENVIRONMENT",
@@ -34,17 +37,20 @@ def parse_arguments(suites):
 
 
 def select_runs(suites, arguments):
+    def kinds(suite):
+        # A suite that is named runs on any database that is named, listed or not.
+        listed = (arguments.suites and arguments.database) or suite.databases
+        return [kind for kind in listed if not arguments.database or kind in arguments.database]
+
     runs = [
-        (suite, kind)
+        # Suites take turns, so that those that mostly wait run beside those that compute.
+        (suite.name not in LONG_SUITES, turn, suite, kind)
         for suite in suites
         if not arguments.suites or suite.name in arguments.suites
         if not arguments.tox or (suite.tox and suite.environment == arguments.tox)
-        # A suite that is named runs on any database that is named, listed or not.
-        for kind in (arguments.suites and arguments.database) or suite.databases
-        if not arguments.database or kind in arguments.database
+        for turn, kind in enumerate(kinds(suite))
     ]
-    order = {kind: position for position, kind in enumerate(SLOWEST_FIRST)}
-    return sorted(runs, key=lambda run: order.get(run[1], len(order)))
+    return [run[2:] for run in sorted(runs, key=lambda run: run[:2])]
 
 
 def python_of(environment):
@@ -59,13 +65,17 @@ def checkout_without_package():
     """A copy of the checkout in which only an installed django_retention can be imported."""
 
     def ignore(folder, names):
-        left_out = {"__pycache__", "node_modules"}
+        left_out = {"__pycache__", "node"}
         if Path(folder) == ROOT:
             left_out |= {"django_retention", *(name for name in names if name.startswith("."))}
         return left_out
 
     with tempfile.TemporaryDirectory() as folder:
-        yield shutil.copytree(ROOT, Path(folder) / "checkout", ignore=ignore)
+        copy = shutil.copytree(ROOT, Path(folder) / "checkout", ignore=ignore)
+        # Linked, so that their npm packages are installed once for all environments.
+        for node in ROOT.glob("tests/*/node"):
+            (copy / node.relative_to(ROOT)).symlink_to(node)
+        yield copy
 
 
 def run_suite(python, root, suite, kind):
@@ -104,6 +114,8 @@ def main():
         environment: sys.executable if arguments.tox else python_of(environment)
         for environment in {suite.environment for suite, _ in runs}
     }
+    # Many containers set this, and each of hundreds of processes would then compile Django anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     total_passed = total_failed = 0
     with ExitStack() as stack:
         root = stack.enter_context(checkout_without_package()) if arguments.tox else ROOT

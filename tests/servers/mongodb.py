@@ -109,7 +109,7 @@ def _mongod(durable, settings, *flags):
     flags = [*flags, *(f"--setParameter={name}={value}" for name, value in parameters.items())]
     if not durable:
         flags.append("--wiredTigerCacheSizeGB=0.5")
-    with server_folder("mongodb") as folder, Mongod(folder, flags) as server:
+    with server_folder("mongodb", durable=durable) as folder, Mongod(folder, flags) as server:
         yield server
 
 

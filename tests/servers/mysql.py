@@ -74,7 +74,7 @@ def mysql(*, durable=False, settings=None):
     """MySQL 8.4. `settings` are mysqld's options, with None for one that takes no value."""
     program = conda_bin("mysql-server=8.4", "mysql-client=8.4") / "mysqld"
     settings = {"mysqlx": "OFF"} | ({} if durable else FAST) | (settings or {})
-    with server_folder("mysql") as folder:
+    with server_folder("mysql", durable=durable) as folder:
         server = MySQL("mysql", program, folder, settings)
         server.run("mysqld", "--no-defaults", "--initialize-insecure", f"--datadir={server.data}")
         with server:
@@ -87,7 +87,7 @@ def mariadb(*, durable=False, settings=None):
     root = debian_root("mariadb-server-core", "mariadb-server", "mariadb-client-core")
     base = root / "usr"
     settings = {"basedir": base} | ({} if durable else FAST) | (settings or {})
-    with server_folder("mariadb") as folder:
+    with server_folder("mariadb", durable=durable) as folder:
         program = base / "sbin/mariadbd"
         server = MySQL("mariadb", program, folder, settings, library_environment(root))
         server.run(

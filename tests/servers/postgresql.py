@@ -72,7 +72,7 @@ class PostgreSQL(PostgreSQLProtocol):
     @contextmanager
     def replica(self, *, settings=None):
         """A hot standby that streams from this server."""
-        with server_folder("replica") as folder:
+        with server_folder("replica", durable="fsync" not in self.settings) as folder:
             settings = self.settings | (settings or {})
             standby = PostgreSQL(self.kind, self.bin_dir, folder, settings, self.environment)
             copy = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
@@ -111,7 +111,7 @@ class PgBouncer(PostgreSQLProtocol):
 
 @contextmanager
 def _cluster(kind, bin_dir, durable, settings, environment=None):
-    with server_folder(kind) as folder:
+    with server_folder(kind, durable=durable) as folder:
         settings = ({} if durable else FAST) | (settings or {})
         server = PostgreSQL(kind, bin_dir, folder, settings, environment)
         options = ["--auth=trust", "--encoding=UTF8", "--locale=C.UTF-8", "--no-sync"]

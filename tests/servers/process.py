@@ -3,6 +3,7 @@
 import atexit
 import os
 import pwd
+import shutil
 import signal
 import socket
 import subprocess
@@ -22,6 +23,9 @@ atexit.unregister(cleanup_subprocesses)
 
 HOST = "127.0.0.1"
 TIMEOUT = 120
+MEMORY = "/dev/shm"
+# A container has only 64 MB there by default.
+ROOM_IN_MEMORY = 4 * 2**30
 
 # PostgreSQL and PgBouncer refuse to run as root, and no server needs to.
 _nobody = pwd.getpwnam("nobody")
@@ -49,8 +53,11 @@ def free_port():
 
 
 @contextmanager
-def server_folder(kind):
-    with tempfile.TemporaryDirectory(prefix=f"retention-{kind}-") as name:
+def server_folder(kind, *, durable=False):
+    """A temporary folder: on disk if `durable`, or else in memory where there is room."""
+    in_memory = not durable and shutil.disk_usage(MEMORY).free > ROOM_IN_MEMORY
+    parent = MEMORY if in_memory else None
+    with tempfile.TemporaryDirectory(prefix=f"retention-{kind}-", dir=parent) as name:
         if IS_ROOT:
             os.chown(name, _nobody.pw_uid, _nobody.pw_gid)
         yield Path(name)

@@ -5,7 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from tests.servers.cache import installed
+from tests.servers.cache import cache_folder, installed
 from tests.servers.conda import conda_bin
 from tests.servers.debian import debian_root, library_environment
 
@@ -16,7 +16,10 @@ def node_bin():
 
 def node_environment():
     """The environment in which `node` and `npm` are those of Node 22."""
-    return os.environ | {"PATH": f"{node_bin()}{os.pathsep}{os.environ['PATH']}"}
+    return os.environ | {
+        "PATH": f"{node_bin()}{os.pathsep}{os.environ['PATH']}",
+        "NODE_COMPILE_CACHE": str(cache_folder() / "node-compile-cache"),
+    }
 
 
 def chromium():
