@@ -60,9 +60,9 @@ $(VENV): pyproject.toml $(TOOLS)/.ready
 	$(call environment,dev)
 	@touch $@
 
-.venv-djongo/.ready: Makefile pyproject.toml $(TOOLS)/.ready
+.venv-djongo/.ready: tests/djongo/pins.txt pyproject.toml $(TOOLS)/.ready
 	$(call environment,djongo)
-	$(UV) pip install --quiet --python $(@D) --no-deps djongo==1.3.7 pymongo==3.11.4 sqlparse==0.2.4
+	$(UV) pip install --quiet --python $(@D) --no-deps --requirement $<
 	@touch $@
 
 .venv-%/.ready: pyproject.toml $(TOOLS)/.ready
