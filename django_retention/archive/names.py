@@ -12,7 +12,8 @@ from uuid import UUID
 VERSION = 1
 NAME = re.compile(
     r"(?P<batch>\d{6}\.\d{6}_(?P<run>[0-9a-f-]{36})_[0-9a-f]+)"
-    r"_(?P<rows>\d+)rows_(?P<vendor>[a-z]+)_(?P<database>.+)\.v(?P<version>\d+)\.jsonl(\.gz)?"
+    r"_(?P<rows>\d+)rows_(?P<vendor>[a-z]+)_(?P<database>.+)\.v(?P<version>\d+)\.jsonl"
+    r"(?i:\.gz|\.zip){0,3}"
 )
 _serial = count()  # keeps files in order where the clock stands still
 

@@ -1,24 +1,25 @@
-"""Finds a model's archive files, and reads one in pieces."""
+"""Reads one archive file in pieces."""
 
 import gzip
 import json
 import shutil
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from datetime import date
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, cast
+from zipfile import BadZipFile, ZipFile
 
-from django.utils.dateparse import date_re
 from django.utils.translation import gettext as _
 
-from django_retention.archive.names import VERSION, Name, files_folder
-from django_retention.archive.shelf import UNFINISHED, ArchiveError, Shelf
+from django_retention.archive.names import VERSION, Name
+from django_retention.archive.shelf import ArchiveError, Shelf
 from django_retention.backends.records import Record
 
 GZIP_MAGIC = b"\x1f\x8b"
+ZIP_MAGIC = b"PK"
+MOST_WRAPPINGS = 3
 PIECE_ROWS = 1000
 PIECE_BYTES = 4 * 2**20
 MOST_BYTES_REMEMBERED = 16 * 2**20
@@ -30,30 +31,6 @@ class Piece:
 
     label: str
     rows: list[tuple[int, Record]]  # each with its unit
-
-
-@dataclass(frozen=True)
-class Entry:
-    name: Name
-    has_files: bool
-
-
-def find_entries(
-    shelf: Shelf, label: str, since: date, until: date, complain: Callable[[str], None]
-) -> Iterator[Entry]:
-    """Newest first, which undoes the deletes in order, and meets a row's last version first."""
-    days = [day for day in shelf.listing(label)[0] if date_re.match(day)]
-    for day in sorted(days, reverse=True):
-        if not since.isoformat() <= day <= until.isoformat():
-            continue
-        folder = f"{label}/{day}"
-        folders, files = shelf.listing(folder)
-        copies = {f"{folder}/{each}" for each in folders}
-        for file in sorted(files, reverse=True):
-            if name := Name.parse(folder, file):
-                yield Entry(name, files_folder(name.batch) in copies)
-            elif ".jsonl" in file and not file.endswith(UNFINISHED) and not file.startswith("."):
-                complain(_("%s: it was renamed, and its name is needed.") % f"{folder}/{file}")
 
 
 @contextmanager
@@ -99,20 +76,37 @@ class Contents:
             self._remembered = remembered
 
     def _lines(self) -> Iterator[bytes]:
-        self._file.seek(0)
-        zipped = self._file.read(2) == GZIP_MAGIC
-        self._file.seek(0)
         found = 0
         try:
-            for line in gzip.GzipFile(fileobj=self._file, mode="rb") if zipped else self._file:
-                if not line.isspace():
-                    found += 1
-                    yield line
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            with ExitStack() as stack:
+                for line in _unwrapped(self._file, stack):
+                    if not line.isspace():
+                        found += 1
+                        yield line
+        except (EOFError, gzip.BadGzipFile, BadZipFile, zlib.error) as error:
             raise ArchiveError(_("it is truncated or damaged (%s).") % error) from error
         if found != self._rows:
             message = _("it is truncated or edited: it has %(found)s rows, and its name %(rows)s.")
             raise ArchiveError(message % {"found": found, "rows": self._rows})
+
+
+def _unwrapped(file: IO[bytes], stack: ExitStack) -> IO[bytes]:
+    for _wrapping in range(MOST_WRAPPINGS):
+        file.seek(0)
+        magic = file.read(2)
+        file.seek(0)
+        if magic == GZIP_MAGIC:
+            file = cast("IO[bytes]", stack.enter_context(gzip.GzipFile(fileobj=file, mode="rb")))
+        elif magic == ZIP_MAGIC:
+            zipped = stack.enter_context(ZipFile(file))
+            # macOS adds a hidden twin of each file.
+            names = [n for n in zipped.namelist() if n.rpartition("/")[2][:1] not in {"", "."}]
+            if len(names) != 1:
+                raise ArchiveError(_("it holds %d files. Unpack it first.") % len(names))
+            file = stack.enter_context(zipped.open(names[0]))
+        else:
+            break
+    return file
 
 
 def _parse(line: bytes, number: int) -> tuple[str, int, Record]:

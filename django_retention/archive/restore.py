@@ -11,10 +11,11 @@ from django.conf import settings
 from django.utils.translation import gettext as _
 
 from django_retention.archive.ages import Ages
+from django_retention.archive.finding import Entry, find_entries
 from django_retention.archive.ledger import Ledger
 from django_retention.archive.loader import Loader
 from django_retention.archive.names import files_folder
-from django_retention.archive.reader import Entry, find_entries, opened
+from django_retention.archive.reader import opened
 from django_retention.archive.shelf import ArchiveError, Shelf
 from django_retention.archive.targets import Target, find_table
 from django_retention.archive.triage import Finding, Triage, Verdict

@@ -1,0 +1,83 @@
+"""Finds a model's archive files, and names whatever may hold rows that a restore would miss."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from django.utils.translation import gettext as _
+
+from django_retention.archive.names import Name, files_folder
+from django_retention.archive.shelf import UNFINISHED, Shelf
+
+Complain = Callable[[str], None]
+
+DAY = re.compile(r"\d{4}-\d\d-\d\d")
+PACKED = re.compile(r"(.+?)(\.(zip|tar|tgz|gz|bz2|xz|zst|7z|rar))+", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: Name
+    has_files: bool
+
+
+def find_entries(
+    shelf: Shelf, label: str, since: date, until: date, complain: Complain
+) -> Iterator[Entry]:
+    """Newest first, which undoes the deletes in order, and meets a row's last version first."""
+
+    def wanted(name: str) -> bool:
+        day = DAY.match(name)
+        return not day or since.isoformat() <= day[0] <= until.isoformat()
+
+    folders, files = _listing(shelf, label)
+    for file in filter(wanted, files):
+        if ".jsonl" in file:
+            complain(_("%s: it belongs in the folder of its day.") % f"{label}/{file}")
+        elif _still_packed(shelf, label, file, folders):
+            complain(_("%s: unpack it first.") % f"{label}/{file}")
+    for folder in filter(wanted, folders):
+        if DAY.fullmatch(folder):
+            yield from _entries_in(shelf, f"{label}/{folder}", complain)
+        else:
+            complain(_("%s: only folders named like 2026-03-31 are read.") % f"{label}/{folder}")
+
+
+def _entries_in(shelf: Shelf, day: str, complain: Complain) -> Iterator[Entry]:
+    folders, files = _listing(shelf, day)
+    for folder in folders:
+        if not folder.endswith(files_folder("")):
+            complain(_("%s: move what it holds up one folder.") % f"{day}/{folder}")
+    copies = {f"{day}/{folder}" for folder in folders}
+    packed = {file: _still_packed(shelf, day, file, folders) for file in files}
+    waiting = set(packed.values())
+    for file in files:
+        if name := Name.parse(day, file):
+            # Once its rows are back, no later restore would bring their uploads.
+            if files_folder(name.batch) not in waiting:
+                yield Entry(name, files_folder(name.batch) in copies)
+        elif ".jsonl" in file:
+            message = _("%s: it was renamed, or packed with neither gzip nor zip.")
+            complain(message % f"{day}/{file}")
+        elif packed[file]:
+            complain(_("%s: unpack it first.") % f"{day}/{file}")
+
+
+def _listing(shelf: Shelf, folder: str) -> tuple[list[str], list[str]]:
+    """In descending order, and without what crashes and file managers leave behind."""
+
+    def ours(names: Sequence[str]) -> list[str]:
+        visible = (name for name in names if not name.startswith((".", "__MACOSX", "@eaDir")))
+        return sorted((name for name in visible if not name.endswith(UNFINISHED)), reverse=True)
+
+    folders, files = shelf.listing(folder)
+    return ours(folders), ours(files)
+
+
+def _still_packed(shelf: Shelf, parent: str, file: str, folders: Sequence[str]) -> str | None:
+    """The folder that `file` seems to be packed from, unless its contents are there too."""
+    if not (packed := PACKED.fullmatch(file)):
+        return None
+    folder = f"{parent}/{packed[1]}"
+    return None if packed[1] in folders and any(_listing(shelf, folder)) else folder
