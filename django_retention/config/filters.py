@@ -35,11 +35,12 @@ def resolve_filter(model: type[Model], source: FilterSource) -> Q:
 
 
 def _import_function(path: str) -> object:
-    hint = _("A string must be the dotted path of a function that returns a Q.")
+    hint = _("A string must be the dotted path of a function that returns a Q. Lookups are a dict.")
     try:
         function = import_string(path.strip())
     except (ImportError, ValueError, TypeError) as error:
-        raise Refusal(Code.FILTER, f"{error}.", hint) from error
+        message = _("%(path).80r cannot be imported: %(error)s.") % {"path": path, "error": error}
+        raise Refusal(Code.FILTER, message, hint) from error
     if not callable(function):
         raise Refusal(Code.FILTER, _("`%s` is not a function.") % path, hint)
     return function

@@ -40,7 +40,10 @@ def entries(raw: object, path: str, example: str, faults: Faults) -> Iterator[tu
     """The name, value and path of each item of a dict whose keys are names."""
     if not isinstance(raw, Mapping):
         message = _("Expected a dict, not %s.") % type(raw).__name__
-        faults.add(path, Refusal(Code.SHAPE, message, _("For example: %s") % example))
+        hint = _("For example: %s") % example
+        if isinstance(raw, str) and "{" in raw:
+            hint = _("Decode JSON first, with json.loads() or django-environ's env.json().")
+        faults.add(path, Refusal(Code.SHAPE, message, hint))
         return
     seen: dict[str, str] = {}
     for name, value in raw.items():

@@ -45,7 +45,11 @@ ARGUMENT_READERS: dict[str, values.Reader] = {
 def parse_options(setting: object, arguments: Mapping[str, Any], faults: Faults) -> Options:
     """An argument that is `None` leaves the setting in force."""
     example = '{"max_duration": "10m"}'
-    readers = {**ARGUMENT_READERS, "enabled": values.boolean, "grace": parse_duration}
+    readers = {
+        **ARGUMENT_READERS,
+        "enabled": values.boolean,
+        "grace": values.optional(parse_duration),
+    }
     defaults = values.read_options(setting, readers, "RETENTION_OPTIONS", example, faults)
     readers = {**ARGUMENT_READERS, "dry_run": values.boolean}
     given = values.read_options(arguments, readers, "arguments", example, faults)

@@ -75,18 +75,20 @@ def _batch_size(value: object) -> int | str:
     return values.whole_number(1, LARGEST_BATCH)(value)
 
 
-def _database(value: object) -> str:
-    if alias := find(values.text(value), settings.DATABASES):
-        return alias
-    message = _("DATABASES has no alias %r.") % value
-    raise Refusal(Code.DATABASE, message, suggest(str(value), settings.DATABASES))
+def database_alias(value: object) -> str:
+    return _alias(value, "DATABASES", Code.DATABASE)
 
 
 def storage_alias(value: object) -> str:
-    if alias := find(values.text(value), settings.STORAGES):
+    return _alias(value, "STORAGES", Code.VALUE)
+
+
+def _alias(value: object, setting: str, code: Code) -> str:
+    aliases = getattr(settings, setting)
+    if alias := find(values.text(value), aliases):
         return alias
-    message = _("STORAGES has no alias %r.") % value
-    raise Refusal(Code.VALUE, message, suggest(str(value), settings.STORAGES))
+    message = _("%(setting)s has no alias %(alias)r.") % {"setting": setting, "alias": value}
+    raise Refusal(code, message, suggest(str(value), aliases))
 
 
 def _cascade(value: object) -> tuple[str, ...]:
@@ -106,12 +108,12 @@ READERS: dict[str, values.Reader] = {
     "filter": lambda source: source,
     "cascade": _cascade,
     "signals": values.boolean,
-    "database": values.optional(_database),
+    "database": values.safeguard(database_alias),
     "strategy": values.choice("rows", "partitions", "ttl"),
     "create_index": values.boolean,
-    "archive": values.optional(storage_alias),
+    "archive": values.safeguard(storage_alias),
     "delete_files": values.boolean,
-    "keep_last": values.optional(read_keep_last),
+    "keep_last": values.safeguard(read_keep_last),
 }
 
 

@@ -32,8 +32,20 @@ def check_domain(domain: str) -> None:
     if not any(fold(domain) == fold(known) for known in domains):
         _check_reserved(domain, None)
         message = _("No installed app or declared domain has this name.")
-        hint = suggest(domain, domains) + " " + _("The app must be in INSTALLED_APPS.")
-        raise Refusal(Code.UNKNOWN_TABLE, message, hint)
+        raise Refusal(Code.UNKNOWN_TABLE, message, _instead_of(domain, domains))
+
+
+def _instead_of(domain: str, domains: list[str]) -> str:
+    if fold(domain) == "retention":
+        return _("Give what is inside this key, without the key itself.")
+    labels = {config.name: config.label for config in apps.get_app_configs()}
+    if (name := find(domain, labels)) and labels[name] in domains:
+        return _("Use the app's label, `%s`.") % labels[name]
+    app, dot, key = domain.partition(".")
+    if dot and find(app, domains):
+        return _('Nest the two names: "%(app)s": {"%(key)s": {...}}.') % {"app": app, "key": key}
+    installed = _("The app must be in INSTALLED_APPS; Mastra's is django_retention.contrib.mastra.")
+    return f"{suggest(domain, domains)} {installed}"
 
 
 def find_tables(domain: str, key: str) -> list[Declaration]:

@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 
 from django_retention.config.faults import Code, Faults, Refusal
 from django_retention.config.names import entries, find, suggest
+from django_retention.config.types import RetentionOptions, RetentionPolicy
 
 Reader = Callable[[Any], Any]
 
@@ -25,19 +26,38 @@ def read_options(
     for written, value, value_path in entries(raw, path, example, faults):
         with faults.at(value_path):
             if (name := find(written, readers)) is None:
-                raise Refusal(Code.UNKNOWN_OPTION, _("Unknown option."), suggest(written, readers))
+                raise Refusal(Code.UNKNOWN_OPTION, _("Unknown option."), _instead(written, readers))
             options[name] = readers[name](value)
     return options
+
+
+def _instead(name: str, readers: Mapping[str, Reader]) -> str:
+    if find(name, RetentionPolicy.__annotations__):
+        return _("It belongs in a table's policy, in RETENTION.")
+    if find(name, RetentionOptions.__annotations__):
+        return _("It belongs in RETENTION_OPTIONS.")
+    return suggest(name, readers)
 
 
 def invalid(value: object, hint: str) -> Refusal:
     return Refusal(Code.VALUE, _("%.80r is not a valid value.") % (value,), hint)
 
 
+def _is_blank(value: object) -> bool:
+    return isinstance(value, str) and not value.strip()
+
+
 def optional(reader: Reader) -> Reader:
+    return lambda value: None if value is None or _is_blank(value) else reader(value)
+
+
+def safeguard(reader: Reader) -> Reader:
+    """Optional, but an environment variable that was left empty must not turn it off."""
+
     def read(value: object) -> object:
-        unset = value is None or (isinstance(value, str) and not value.strip())
-        return None if unset else reader(value)
+        if _is_blank(value):
+            raise invalid(value, _("Give it a value, or write None to do without."))
+        return None if value is None else reader(value)
 
     return read
 

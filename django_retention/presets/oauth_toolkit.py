@@ -5,11 +5,11 @@ from functools import partial
 
 from django.apps import AppConfig, apps
 from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from django_retention.config.faults import Code, Refusal
 from django_retention.presets.declaring import register_if_present
 
 
@@ -56,11 +56,10 @@ def spent_refresh_tokens() -> Q:
 
     # Releases without this function still accept lapsed tokens and those with no access token.
     if not hasattr(toolkit, "refresh_token_expire_timedelta"):
-        raise ImproperlyConfigured(
-            _(
-                "This release of django-oauth-toolkit still accepts refresh tokens that the preset "
-                "would delete. Upgrade to 3.4.2 or later, or remove the `refresh_token` policy."
-            )
+        raise Refusal(
+            Code.FILTER,
+            _("This django-oauth-toolkit still accepts tokens that the preset would delete."),
+            _("Upgrade it to 3.4.2 or later, or remove the `refresh_token` policy."),
         )
     now = timezone.now()
     lifetime = toolkit.refresh_token_expire_timedelta()

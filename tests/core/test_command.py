@@ -92,6 +92,12 @@ def test_wrong_arguments_delete_nothing(settings, arguments, message):
     assert left(m.Event) == [0]
 
 
+def test_policies_from_a_file_saved_on_windows():
+    fill(m.Event, 1)
+    run("--retention", "\ufeff" + json.dumps(policy(m.Event), indent=2).replace("\n", "\r\n"))
+    assert left(m.Event) == []
+
+
 def test_no_policies_and_no_verbosity(settings):
     assert "Nothing to prune" in run()
     settings.RETENTION = policy(m.Event)

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import environ
 import pytest
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
@@ -40,6 +41,14 @@ def found():
     [
         ('{"sessions": {}}', "E001", "Expected a dict, not str"),
         ({"sessions": {"session": "30d"}}, "E001", '{"max_age": "30d"}'),
+        ('{"sessions": {}}', "E001", "env.json()"),
+        ({"retention": event()}, "E002", "without the key itself"),
+        ({"testapp.Event": {}}, "E002", '"testapp": {"Event": {...}}'),
+        ({"django.contrib.sessions": {}}, "E002", "label, `sessions`"),
+        ({"memory": {}}, "E002", "django_retention.contrib.mastra"),
+        (event(maxRows=5), "E003", "belongs in RETENTION_OPTIONS"),
+        *((event(**{name: " "}), "E006", "None") for name in ("archive", "database", "keep_last")),
+        (event(filter=""), "E008", "'' cannot be imported"),
         ({m.Event: {}}, "E001", "Keys must be strings"),
         ({"session": {}}, "E002", "Did you mean `sessions`?"),
         ({"testapp": {"Evnt": {"max_age": "1d"}}}, "E002", "Did you mean `Event`?"),
@@ -108,6 +117,21 @@ def test_settings_as_people_type_them_read_like_clean_ones(settings):
     )  # fmt: skip
 
 
+def test_values_from_an_env_file(settings, tmp_path):
+    (tmp_path / ".env").write_bytes(
+        b'JSON={"testapp": {"event": {"maxAge": 604800000, "anchor": "at", "batchSize": 50}}}\r\n'
+        b"OPTIONS=MAX_ROWS=500,window=22:00 - 06:00,enabled=Off,grace=,max_duration=10 Min\r\n"
+    )
+    env = type("Isolated", (environ.Env,), {"ENVIRON": {}})()
+    env.read_env(tmp_path / ".env")
+    settings.RETENTION, settings.RETENTION_OPTIONS = env.json("JSON"), env.dict("OPTIONS")
+    assert found() == []
+    (read,), options = read_policies(Faults()), read_options(Faults())
+    assert (read.max_age.days, read.batch_size) == (7, 50)
+    assert (options.max_rows, str(options.window), options.enabled) == (500, "22:00-06:00", False)
+    assert (options.grace.days, options.max_duration.seconds) == (2, 600)
+
+
 def test_declared_names(settings):
     register(m.Event, anchor="at", domain="log", key="good")
     register(m.Event, anchor="at", domain="log", key="bad")
@@ -132,6 +156,7 @@ def test_declared_names(settings):
         ({"max_duration": 30}, "no unit"),
         ({"dryrun_": None}, "True or False"),
         ({"dry": True}, "Did you mean `dry_run`?"),
+        ({"batch_size": 5}, "belongs in a table's policy"),
         ({"cancel": True}, "threading.Event"),
         ({"retention": {"testapp": {"Event": {"batch_size": 1}}}}, "`max_age` is required"),
     ],

@@ -166,7 +166,7 @@ def test_a_release_with_other_rules_is_refused(owner, monkeypatch):
     monkeypatch.delattr(oauth, "refresh_token_expire_timedelta")
     sign_in(owner, "orphan", 5).access_token.delete()
 
-    with pytest.raises(ImproperlyConfigured, match="Upgrade"):
+    with pytest.raises(ImproperlyConfigured, match="HINT: Upgrade"):
         prune(retention={"oauth2_provider": {"refresh_token": {"max_age": "1d"}}})
 
     assert column(RefreshToken, "token") == {"orphan"}

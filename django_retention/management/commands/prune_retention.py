@@ -76,7 +76,8 @@ def _policies(text: str) -> object:
         return items
 
     try:
-        policies = json.loads(text, object_pairs_hook=without_repeats)
+        # As bytes, since the text of a file may begin with a byte order mark.
+        policies = json.loads(text.encode(), object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         raise ArgumentTypeError(_("not valid JSON: %s") % error) from error
     if not isinstance(policies, dict):

@@ -4,7 +4,6 @@ from datetime import date
 from typing import Any
 from uuid import UUID
 
-from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db.models import Model
@@ -15,8 +14,8 @@ from django_retention.archive.restore import Restore
 from django_retention.archive.shelf import ArchiveError, Shelf
 from django_retention.archive.triage import Verdict
 from django_retention.config.faults import Faults, listing
-from django_retention.config.names import find, fold, suggest
-from django_retention.config.policies import Policy, storage_alias
+from django_retention.config.names import fold
+from django_retention.config.policies import Policy, database_alias, storage_alias
 from django_retention.config.settings import read_policies
 from django_retention.config.tables import concrete, find_labelled, find_tables
 from django_retention.management.terminal import cancel_on_signals
@@ -110,11 +109,8 @@ def _choices(options: dict[str, Any]) -> dict[str, Any]:
                 raise ArgumentTypeError(_("--%(name)s takes %(expected)s.") % names) from error
     if choices.get("since", date.min) > choices.get("until", date.max):
         raise ArgumentTypeError(_("--since is after --until."))
-    if (alias := options["database"]) is not None:
-        choices["database"] = find(alias, settings.DATABASES)
-        if choices["database"] is None:
-            message = _("DATABASES has no alias %r.") % alias
-            raise ArgumentTypeError(f"{message} {suggest(alias, settings.DATABASES)}")
+    if options["database"] is not None:
+        choices["database"] = database_alias(options["database"])
     return choices
 
 
