@@ -27,6 +27,8 @@ def outline(job: Job) -> Line:
         Line(_("%(rows)s would stay: %(why)s") % {"rows": f"{rows:,}", "why": why})
         for why, rows in job.skipped.items()
     ]
+    if not job.policy.declaration.anchor and (labels := ", ".join(job.graph.with_own_delete)):
+        lines.append(Line(_("The delete() method of %s is not called.") % labels))
     lines += _keeping(job)
     if job.pruner:
         lines.append(Line(job.pruner.path))

@@ -1,13 +1,13 @@
 """The closing words of `prune_retention`."""
 
 from django.utils.translation import gettext as _
-from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.tree import Tree
 
 from django_retention.engine.job import Job
 from django_retention.engine.run import Run
+from django_retention.management.terminal import table_with
 from django_retention.outline import Line, outline
 
 
@@ -47,9 +47,7 @@ def _tree(line: Line) -> Tree:
 
 
 def _table(run: Run) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading in (_("Policy"), _("Table")):
-        table.add_column(heading, overflow="fold")
+    table = table_with(_("Policy"), _("Table"))
     for heading in (_("Deleted"), _("Skipped"), _("Time")):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column(_("Outcome"))

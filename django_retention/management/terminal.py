@@ -1,4 +1,4 @@
-"""What the commands share: a console, and a clean stop on Ctrl-C and SIGTERM."""
+"""What the commands share: a console, tables, and a clean stop on Ctrl-C and SIGTERM."""
 
 import signal
 import threading
@@ -7,7 +7,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from django.core.management.base import OutputWrapper
+from rich import box
 from rich.console import Console
+from rich.table import Table
 
 from django_retention.engine.cancel import Cancel
 
@@ -26,6 +28,13 @@ def console_on(output: OutputWrapper, *, no_color: bool = False) -> Console:
         emoji=False,
         highlight=False,
     )
+
+
+def table_with(*headings: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    return table
 
 
 @contextmanager

@@ -117,3 +117,9 @@ class Graph:
     @cached_property
     def protectors(self) -> set[Table]:
         return {edge.child for edge in self.edges if edge.protects}
+
+    @property
+    def with_own_delete(self) -> list[str]:
+        """The labels of the models that lose rows and override `delete()`."""
+        models = (table.model for table in reversed(self.tables) if table.model)
+        return [model._meta.label for model in models if model.delete is not Model.delete]

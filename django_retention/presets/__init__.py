@@ -21,18 +21,21 @@ PRESET_MODULES = {
     "rest_framework_simplejwt.token_blacklist": "simple_jwt",
     "reversion": "reversion",
     "silk": "silk",
+    "wagtail": "wagtail",
+    "wagtail.contrib.forms": "wagtail_forms",
 }
 
 
 def register_installed() -> None:
     """Declare the tables of every installed app that has a preset. Runs no query."""
     # Django imports this package before models may be imported.
-    from django_retention.presets import sessions, simple_history
+    from django_retention.presets import sessions, simple_history, treebeard
 
     for app in apps.get_app_configs():
         if module := PRESET_MODULES.get(app.name):
             import_module(f"{__name__}.{module}").declare(app)
-    # These two put their tables in the project's own apps.
+    # These put their tables in the project's own apps.
     for model in apps.get_models():
         sessions.declare(model)
         simple_history.declare(model)
+        treebeard.declare(model)

@@ -22,6 +22,11 @@ def suggested(*arguments):
     return {each["table"]: each for each in found}
 
 
+def pasted(*arguments):
+    printed = command("--suggest", *arguments).partition("--dry-run` first.")[2]
+    return ast.literal_eval("{" + printed + "}")
+
+
 def test_the_largest_come_first(settings):
     fill(Event, old=20_000)
     fill(Job, old=3)
@@ -29,17 +34,27 @@ def test_the_largest_come_first(settings):
     assert (largest["model"], largest["anchor"]) == ("testapp.Event", "at")
     assert 15_000 < largest["estimated_rows"] < 25_000
     assert largest["estimated_bytes"] > 20_000 * 20
-    assert largest["snippet"] in command("--suggest")
+    assert pasted("--limit", "1") == largest["retention"]
 
 
-def test_a_pasted_snippet_prunes_and_covers_its_children(settings):
+def test_a_pasted_entry_prunes_and_covers_its_children(settings):
     Step.objects.create(job=fill(Job, old=2, young=1)[0])
     found = suggested()
     assert "may go with those of testapp.Job" in found["testapp_step"]["note"]
-    settings.RETENTION = ast.literal_eval("{" + found["testapp_job"]["snippet"] + "}")
+    settings.RETENTION = found["testapp_job"]["retention"]
     assert {"testapp_job", "testapp_step"}.isdisjoint(suggested())
     prune()
     assert (left(Job), left(Step)) == ([2], [])
+
+
+def test_tables_of_one_app_survive_being_pasted_together(settings):
+    fill(Event, old=1)
+    fill(Job, old=1)
+    suggested()
+    assert set(pasted("--limit", "100")["testapp"]) == {"Event", "Job"}
+    assert "has this domain already" not in command("--suggest", "--limit", "100")
+    settings.RETENTION = policy(Event)
+    assert "has this domain already" in command("--suggest", "--limit", "100")
 
 
 def test_a_declared_table_needs_only_an_age():
@@ -49,12 +64,12 @@ def test_a_declared_table_needs_only_an_age():
     assert [*found["retention"]["sessions"].values()] == [{"max_age": "90d"}]
 
 
-def test_accounts_and_the_history_get_no_snippet(settings):
+def test_accounts_and_the_history_get_no_entry(settings):
     settings.RETENTION = policy(Event)
     prune()
     User.objects.create(username="someone")
     found = suggested()
-    assert found["auth_user"]["snippet"] is None
+    assert found["auth_user"]["retention"] is None
     assert not [table for table in found if table.startswith("django_retention")]
 
 

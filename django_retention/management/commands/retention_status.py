@@ -9,8 +9,8 @@ from django_retention.config import values
 from django_retention.config.durations import parse_duration
 from django_retention.config.faults import Faults
 from django_retention.config.settings import standing_policies
+from django_retention.management.status import print_report, print_suggestions
 from django_retention.management.terminal import console_on
-from django_retention.status.printing import print_report, print_suggestions
 from django_retention.status.report import COMMAND, build_report
 from django_retention.status.suggesting import suggest
 
@@ -59,11 +59,13 @@ class Command(BaseCommand):
         return report.problems if options["check"] else []
 
     def _suggest(self, options: dict[str, Any]) -> list[str]:
-        found = suggest(standing_policies(), options["limit"] or SUGGESTED_TABLES)
+        standing = standing_policies()
+        found = suggest(standing, options["limit"] or SUGGESTED_TABLES)
         if options["json"]:
             self._print_json(found.tables)
         else:
-            print_suggestions(console_on(self.stdout, no_color=options["no_color"]), found)
+            console = console_on(self.stdout, no_color=options["no_color"])
+            print_suggestions(console, found, standing)
         return [f"{alias}: {error}" for alias, error in found.errors.items()]
 
     def _print_json(self, tables: list[Any]) -> None:

@@ -35,3 +35,80 @@ class Page(models.Model):
 
 class DeviceSession(AbstractBaseSession):
     device = models.CharField(max_length=50)
+
+
+# The shape of Wagtail's tables.
+
+
+class Revision(models.Model):
+    base_content_type = models.IntegerField(default=1)
+    object_id = models.CharField(max_length=50)
+    created_at = models.DateTimeField()
+    approved_go_live_at = models.DateTimeField(null=True)
+
+
+class Article(models.Model):
+    expire_at = models.DateTimeField(null=True)
+    live_revision = models.ForeignKey(Revision, models.SET_NULL, null=True, related_name="+")
+    latest_revision = models.ForeignKey(Revision, models.SET_NULL, null=True, related_name="+")
+
+
+class Comment(models.Model):
+    page = models.ForeignKey(Article, models.CASCADE)
+    revision_created = models.ForeignKey(Revision, models.CASCADE, null=True)
+
+
+class CommentReply(models.Model):
+    comment = models.ForeignKey(Comment, models.CASCADE)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+
+class TaskState(models.Model):
+    revision = models.ForeignKey(Revision, models.CASCADE)
+
+
+class PageLogEntry(models.Model):
+    timestamp = models.DateTimeField()
+    revision = models.ForeignKey(
+        Revision, models.DO_NOTHING, null=True, db_constraint=False, related_name="+"
+    )
+
+
+class FormSubmission(models.Model):
+    page = models.ForeignKey(Article, models.CASCADE)
+    submit_time = models.DateTimeField()
+
+
+class MP_Node(models.Model):  # noqa: N801
+    __module__ = "treebeard.mp_tree"
+
+    class Meta:
+        abstract = True
+
+
+class TreeEvent(MP_Node):
+    created_at = models.DateTimeField()
+
+
+# Named like logs, with signs that they are more.
+
+
+class ImportRun(models.Model):
+    created_at = models.DateTimeField()
+
+
+class Imported(models.Model):
+    run = models.ForeignKey(ImportRun, models.CASCADE)
+    article = models.ForeignKey(Article, models.CASCADE)
+
+
+class ExportJob(models.Model):
+    created_at = models.DateTimeField()
+
+    def delete(self, **kwargs):
+        raise NotImplementedError
+
+
+class ThreadMessage(models.Model):
+    created_at = models.DateTimeField()
+    answers = models.ForeignKey("self", models.CASCADE, null=True)

@@ -1,17 +1,23 @@
 """The status and the suggestions on a terminal."""
 
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
 from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
 from django.utils.translation import gettext as _
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from django_retention.config.durations import format_duration
+from django_retention.config.names import fold
+from django_retention.config.policies import Policy
+from django_retention.management.terminal import table_with
 from django_retention.status import words
+from django_retention.status.proposing import FIRST_AGE
 from django_retention.status.report import Report
-from django_retention.status.suggesting import FIRST_AGE, Suggestions
+from django_retention.status.suggesting import Suggestions
 from django_retention.status.tables import State, TableStatus
 
 COLOURS = {
@@ -27,7 +33,7 @@ def print_report(console: Console, report: Report) -> None:
     if not report.tables:
         console.print(_("There is no policy yet. `retention_status --suggest` proposes some."))
         return
-    table = _table(_("Policy"), _("State"), _("Age"), _("Cutoff"))
+    table = table_with(_("Policy"), _("State"), _("Age"), _("Cutoff"))
     table.add_column(_("Expired rows"), justify="right")
     table.add_column(_("Oldest row"))
     table.add_column(_("Last run"))
@@ -52,34 +58,46 @@ def print_report(console: Console, report: Report) -> None:
         console.print("\n" + "\n".join(lines), soft_wrap=True)
 
 
-def print_suggestions(console: Console, found: Suggestions) -> None:
+def print_suggestions(console: Console, found: Suggestions, standing: Sequence[Policy]) -> None:
     if not found.tables:
         if not found.errors:
             console.print(_("Every table that has rows has a policy."))
         return
-    table = _table(_("Table"), _("Model"), _("Likely anchor"))
+    table = table_with(_("Table"), _("Model"), _("Likely anchor"))
     for heading in (_("Estimated rows"), _("Estimated size")):
         table.add_column(heading, justify="right")
     for each in found.tables:
         label = each.model._meta.label if each.model else ""
         size = filesizeformat(each.size.bytes)
-        table.add_row(each.name, label, each.anchor, words.number(each.size.rows), size)
+        table.add_row(each.name, label, each.proposal.anchor, words.number(each.size.rows), size)
     console.print(table)
-    advice = _(
-        "\nCopy into RETENTION only the tables whose old rows you no longer need. The anchors are "
-        "guesses and %s is a placeholder, so try `prune_retention --dry-run` first."
-    )
-    console.print(advice % FIRST_AGE)
+    if entries := list(_entries(found, standing)):
+        advice = _(
+            "\nCopy into RETENTION only the tables whose old rows you no longer need. %s is a "
+            "placeholder and each `anchor` a guess, so try `prune_retention --dry-run` first.\n"
+        )
+        console.print(advice % FIRST_AGE)
+        console.print("\n".join(entries), soft_wrap=True)
+    if notes := [f"# {t.name}: {t.proposal.note}" for t in found.tables if t.proposal.note]:
+        console.print("\n".join(["", _("# No policy is proposed for:"), *notes]), soft_wrap=True)
+
+
+def _entries(found: Suggestions, standing: Sequence[Policy]) -> Iterator[str]:
+    """Each domain once: of two equal keys in a dict, Python silently keeps the last."""
+
+    def literal(value: object) -> str:
+        return json.dumps(value, ensure_ascii=False)
+
+    domains: defaultdict[str, dict[str, object]] = defaultdict(dict)
     for each in found.tables:
-        text = f"# {each.name}\n{each.snippet}" if each.snippet else f"# {each.name}: {each.note}"
-        console.print("\n" + text, soft_wrap=True)
-
-
-def _table(*headings: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    return table
+        for domain, tables in (each.proposal.retention or {}).items():
+            domains[domain] = tables | domains[domain]
+    in_use = {fold(policy.domain) for policy in standing}
+    for domain, policies in domains.items():
+        remark = _("RETENTION has this domain already: add to it, and do not repeat it.")
+        yield f"{literal(domain)}: {{" + (f"  # {remark}" if fold(domain) in in_use else "")
+        yield from (f"    {literal(key)}: {literal(policies[key])}," for key in sorted(policies))
+        yield "},"
 
 
 def _last_run(status: TableStatus) -> str:
