@@ -11,7 +11,8 @@ ROUNDS = 21
 SETUP = """
 import sys, time, django
 from django.conf import settings
-settings.configure(INSTALLED_APPS=sys.argv[1:], RETENTION={"sessions": {"session": {"max_age": "0s"}}})
+policies = {"sessions": {"session": {"max_age": "0s"}}}
+settings.configure(INSTALLED_APPS=sys.argv[1:], RETENTION=policies)
 began = time.perf_counter()
 django.setup()
 print(time.perf_counter() - began)

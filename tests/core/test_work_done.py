@@ -6,8 +6,17 @@ import pytest
 from django.db import connection
 from django.db.models.signals import post_delete
 
-from django_retention import register
-from tests.core.helpers import after_each_batch, connected, fill, left, once, policy, prune_root
+from django_retention import prune, register
+from tests.core.helpers import (
+    after_each_batch,
+    connected,
+    fill,
+    left,
+    once,
+    policy,
+    prune_root,
+    sql,
+)
 from tests.testapp import models as m
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -42,3 +51,39 @@ def test_batches_in_flight_count_against_max_batches():
     with connected(post_delete, lambda **kwargs: time.sleep(0.2), sender=m.Event):
         result = prune_root(policy(m.Event, batch_size=1), workers=4, max_batches=3)
     assert (result.deleted, len(left(m.Event))) == (3, 4097)
+
+
+@pytest.mark.databases("mysql")
+def test_no_batch_sorts_all_that_is_left():
+    fill(m.Event, 12_000)
+    newest = policy(m.Event, keep_last={"count": 1, "per": ["status"]})
+    prune(retention=newest, max_rows=0)
+    sql("ANALYZE TABLE testapp_event")
+
+    def index_entries_read():
+        return int(sql("SHOW SESSION STATUS LIKE 'Handler_read_next'")[0][1])
+
+    before = index_entries_read()
+    assert prune_root(newest).deleted == 11_999
+    assert index_entries_read() - before < 5 * 12_000
+
+
+@pytest.mark.databases("sqlite")
+@pytest.mark.parametrize("equal", [False, True])
+def test_an_index_on_a_filtered_column_does_not_lure_sqlite_away(raw_table, equal):
+    raw_table("unmanaged", "id integer PRIMARY KEY, n integer, at datetime")
+    sql("CREATE INDEX lure ON unmanaged (n)")
+
+    def steps_for(rows):
+        sql(
+            f"WITH RECURSIVE c(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM c WHERE id < {rows}) "
+            f"INSERT INTO unmanaged SELECT id, 1, datetime(id * {not equal}, 'unixepoch') FROM c"
+        )
+        retention, steps = policy(m.Unmanaged, filter={"n": 1}, batch_size=100), []
+        prune(retention=retention, max_rows=0)
+        connection.connection.set_progress_handler(lambda: steps.append(1), 1000)
+        assert prune_root(retention).deleted == rows
+        connection.connection.set_progress_handler(None, 0)
+        return len(steps)
+
+    assert steps_for(20_000) < 12 * steps_for(2_000)

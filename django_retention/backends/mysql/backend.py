@@ -20,6 +20,7 @@ from django_retention.config.faults import Code, Refusal
 from django_retention.plan.graph import ForeignKey, Table
 
 SETBACKS: dict[object, type[Exception]] = {
+    1020: Busy,  # ER_CHECKREAD, under MariaDB's innodb_snapshot_isolation
     1205: Busy,  # ER_LOCK_WAIT_TIMEOUT, and MariaDB's NOWAIT
     1213: Busy,  # ER_LOCK_DEADLOCK
     1412: Busy,  # ER_TABLE_DEF_CHANGED, by a migration: "please retry transaction"
@@ -66,11 +67,10 @@ class MySQL(SqlBackend):
     def foreign_keys(self, table: Table) -> Sequence[ForeignKey]:
         return catalogue.foreign_keys_to(self, table, self._schema)
 
-    def source(self, table: Table, columns: Sequence[str], alias: str = "") -> str:
+    def index_hint(self, table: Table, columns: Sequence[str]) -> str:
         # InnoDB locks what it scans, so a table scan would wait on rows that are none of ours.
         index = self._index_on(table, columns) if table in self._indexes else None
-        hint = f" FORCE INDEX ({self.quote(catalogue.quoted(index.name))})" if index else ""
-        return super().source(table, columns, alias) + hint
+        return f" FORCE INDEX ({self.quote(catalogue.quoted(index.name))})" if index else ""
 
     def delete_from(self, table: Table, columns: Sequence[str]) -> str:
         return f"DELETE {self.quote(table.name)} FROM {self.source(table, columns)}"

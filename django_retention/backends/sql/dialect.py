@@ -74,7 +74,11 @@ class Dialect(Backend):
 
     def source(self, table: Table, columns: Sequence[str], alias: str = "") -> str:
         """The FROM item of a statement that locks rows it finds by these columns."""
-        return f"{self.quote(table.name)} {alias}".rstrip()
+        return f"{self.quote(table.name)} {alias}".rstrip() + self.index_hint(table, columns)
+
+    def index_hint(self, table: Table, columns: Sequence[str]) -> str:
+        """What follows a table's name to insist on its index on these columns."""
+        return ""
 
     def delete_from(self, table: Table, columns: Sequence[str]) -> str:
         return f"DELETE FROM {self.source(table, columns)}"

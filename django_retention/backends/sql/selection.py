@@ -27,14 +27,18 @@ class Selection:
         except FullResultSet:
             text, params = "1 = 1", []
         self.where = Sql(f"({text})", list(params))
-        tables, table_params = compiler.get_from_clause()
-        self._tables = Sql(" ".join(tables), table_params)
-        self.self_contained = len(tables) == 1 and not re.search(r"\bSELECT\b", text, re.IGNORECASE)
+        self._tables, self._table_params = compiler.get_from_clause()
+        joins = len(self._tables) > 1
+        self.self_contained = not joins and not re.search(r"\bSELECT\b", text, re.IGNORECASE)
 
-    def source(self, where: Sql | None = None) -> Sql:
+    def source(self, where: Sql | None = None, hint: str = "") -> Sql:
+        """`hint` is for the model's own table."""
         where = where or self.where
-        return Sql(f"{self._tables.text} WHERE {where.text}", [*self._tables.params, *where.params])
+        tables = " ".join([self._tables[0] + hint, *self._tables[1:]])
+        return Sql(f"{tables} WHERE {where.text}", [*self._table_params, *where.params])
 
-    def select(self, columns: Sequence[str], where: Sql | None = None, tail: str = "") -> Sql:
-        source = self.source(where)
+    def select(
+        self, columns: Sequence[str], where: Sql | None = None, tail: str = "", hint: str = ""
+    ) -> Sql:
+        source = self.source(where, hint)
         return Sql(f"SELECT {', '.join(columns)} FROM {source.text}{tail}", source.params)

@@ -76,7 +76,7 @@ class SqlStore(SqlTables):
         guess = self.dialect.guess_rows
         if self.indexed:
             old = self._selection(self.plan.expiry.age)
-            first = old.select(["1"], tail=f" ORDER BY {self._anchor} LIMIT {COUNTED_EXACTLY + 1}")
+            first = self._ordered(old, ["1"], old.where, f"LIMIT {COUNTED_EXACTLY + 1}")
             counting = Sql(f"SELECT COUNT(*) FROM ({first.text}) found", first.params)
             counted = self.dialect.query(counting, in_index_order=True)[0][0]
             few = counted <= COUNTED_EXACTLY
@@ -95,11 +95,8 @@ class SqlStore(SqlTables):
         if lower is not None:
             where = self._anchored(">=" if inclusive else ">", lower) & where
         # Only the one row that is returned is converted.
-        inner = self._expired.select(
-            [f"{self._anchor} AS anchor"],
-            where,
-            f" ORDER BY {self._anchor} LIMIT 1 OFFSET {offset}",
-        )
+        outputs, limit = [f"{self._anchor} AS anchor"], f"LIMIT 1 OFFSET {offset}"
+        inner = self._ordered(self._expired, outputs, where, limit)
         outer = f"SELECT {self.dialect.verbatim('found.anchor')} FROM ({inner.text}) found"
         rows = self.dialect.query(Sql(outer, inner.params), in_index_order=True)
         return rows[0][0] if rows else None
@@ -192,5 +189,11 @@ class SqlStore(SqlTables):
     def _in_order(
         self, selection: Selection, outputs: Sequence[str], where: Sql, limit: str
     ) -> list[Row]:
-        statement = selection.select(outputs, where, f" ORDER BY {self._anchor} {limit}")
+        statement = self._ordered(selection, outputs, where, limit)
         return self.dialect.query(statement, in_index_order=True)
+
+    def _ordered(self, selection: Selection, outputs: Sequence[str], where: Sql, limit: str) -> Sql:
+        # Left to choose, MySQL may take a covering index and sort all that is left, every batch.
+        table, columns = anchor_index(self.plan)
+        hint = self.dialect.index_hint(table, columns) if table == self.root else ""
+        return selection.select(outputs, where, f" ORDER BY {self._anchor} {limit}", hint)

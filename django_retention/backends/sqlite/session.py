@@ -102,7 +102,7 @@ class Session:
         gap = next((sleep for waited, sleep in POLLING if self._held < waited), SLOWEST_POLL)
         if self._held < TURN_SECONDS and time.monotonic() < self._released_at + gap:
             return
-        if self._wal and self._wal.is_long and not self._wal.restart():
+        if self._wal and self._wal.is_long and not self._restart(self._wal):
             self._released_at = time.monotonic()  # it held the write lock while it waited
             if self._wal.is_too_long:
                 raise Busy(_("A long reader keeps the WAL from starting over."))
@@ -125,5 +125,13 @@ class Session:
         """A real write at the usual `synchronous` syncs the whole WAL. So does anyone else's."""
         if self._unflushed and self._connection.connection is not None:
             self._unflushed = False
-            with suppress(Busy), self._dialect.translating_errors(), self._immediate():
-                self._pragmas.run(f"user_version = {int(self._pragmas.run('user_version'))}")
+            with suppress(Busy):
+                self._commit_no_change()
+
+    def _restart(self, wal: Wal) -> bool:
+        self._commit_no_change()
+        return wal.restart()
+
+    def _commit_no_change(self) -> None:
+        with self._dialect.translating_errors(), self._immediate():
+            self._pragmas.run(f"user_version = {int(self._pragmas.run('user_version'))}")

@@ -37,11 +37,11 @@ class Wal:
             self._pages = self._pragmas.dialect.query(Sql("PRAGMA wal_checkpoint(PASSIVE)"))[0][1]
             # Only a checkpoint that no writer overtakes syncs the file. A short one gets that
             # done now, and not in the restart, which holds the write lock.
-            if self.is_long and self._pragmas.run("data_version") != version:
+            if self.is_long and self._pragmas.run("data_version") != version:  # a new commit
                 self._pragmas.run("wal_checkpoint(PASSIVE)")
 
     def restart(self) -> bool:
-        """False if a reader or a writer was in the way."""
+        """Call right after a commit too. False if a reader or a writer was in the way."""
         usual = self._pragmas.run("busy_timeout")
         self._pragmas.run(f"busy_timeout = {RESTART_WAIT_MS}")
         try:
