@@ -22,8 +22,8 @@ def attach_keepers(pruner: Pruner, backend: Backend, run: UUID) -> None:
         archiver = Archiver(plan, records, shelf, run)
         pruner.keepers.append(archiver)
     if plan.policy.delete_files:
-        from django_retention.files.fields import fields_in
         from django_retention.files.remover import FileRemover
+        from django_retention.plan.file_fields import fields_in
 
         if fields_in(plan.graph):
             pruner.keepers.append(FileRemover(plan, run, archiver, pruner.notices))

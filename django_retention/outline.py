@@ -6,7 +6,7 @@ from django.utils.translation import gettext as _
 
 from django_retention.config.durations import format_duration
 from django_retention.engine.job import Job
-from django_retention.files.fields import fields_in, label_of
+from django_retention.plan.file_fields import fields_in, label_of
 from django_retention.plan.graph import Table
 
 

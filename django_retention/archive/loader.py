@@ -7,12 +7,12 @@ from threading import Event
 from django.utils.translation import gettext as _
 
 from django_retention.archive.reader import Contents
+from django_retention.archive.returns import Returns
 from django_retention.archive.targets import Target
 from django_retention.archive.triage import Finding, Triage, Verdict, differences, values_of
 from django_retention.backends.records import Record, Records
 from django_retention.config.faults import listing
 from django_retention.engine.patience import patiently
-from django_retention.files.copies import Returns
 from django_retention.plan.graph import Table
 
 

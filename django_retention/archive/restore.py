@@ -16,13 +16,13 @@ from django_retention.archive.ledger import Ledger
 from django_retention.archive.loader import Loader
 from django_retention.archive.names import files_folder
 from django_retention.archive.reader import opened
+from django_retention.archive.returns import Returns
 from django_retention.archive.shelf import ArchiveError, Shelf
 from django_retention.archive.targets import Target, find_table
 from django_retention.archive.triage import Finding, Triage, Verdict
 from django_retention.backends import backend_for
 from django_retention.backends.records import records_for
 from django_retention.config.faults import Refusal
-from django_retention.files.copies import Returns
 from django_retention.plan.graph import Table
 
 QUIET = {Verdict.PRESENT, Verdict.REPEATED}

@@ -9,11 +9,11 @@ from django_retention.archive.names import files_folder
 from django_retention.archive.writer import Archiver
 from django_retention.backends.base import Keeper
 from django_retention.backends.rows.units import Units
-from django_retention.files.fields import defaults_of, fields_in, label_of
 from django_retention.files.notes import Note, one_by_one, pending
 from django_retention.files.survivors import NAMES_AT_ONCE, Survivors
 from django_retention.files.sweep import Sweep
 from django_retention.models import PendingRemoval
+from django_retention.plan.file_fields import defaults_of, fields_in, label_of
 from django_retention.plan.plans import Plan
 from django_retention.plan.relations import column_of, table_of
 

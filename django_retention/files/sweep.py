@@ -13,10 +13,11 @@ from django.utils.translation import gettext as _
 
 from django_retention.archive.shelf import Shelf
 from django_retention.files.copies import make_copy
-from django_retention.files.fields import is_as_noted, label_of, place_of, root_of
 from django_retention.files.notes import Note, one_by_one, pending
+from django_retention.files.storages import is_as_noted, place_of, root_of
 from django_retention.files.survivors import Survivors
 from django_retention.models import PendingRemoval
+from django_retention.plan.file_fields import label_of
 
 MOST_FAILURES = 20  # after which the storage is taken to be down
 

@@ -1,0 +1,34 @@
+"""Which fields name files."""
+
+from collections.abc import Iterator
+
+from django.apps import apps
+from django.db.models import FileField, Value
+
+from django_retention.plan.graph import Graph, Table
+from django_retention.plan.relations import table_of
+
+
+def label_of(field: FileField) -> str:
+    return f"{field.model._meta.label}.{field.name}"
+
+
+def defaults_of(field: FileField) -> set[str]:
+    """The names that new rows get, whether from Django or from the database."""
+    stored = field.db_default.value if isinstance(field.db_default, Value) else field.db_default
+    return {str(field.get_default() or ""), stored if isinstance(stored, str) else ""} - {""}
+
+
+def fields_of(table: Table) -> list[FileField]:
+    fields = table.model._meta.local_concrete_fields if table.model else ()
+    return [field for field in fields if isinstance(field, FileField)]
+
+
+def fields_in(graph: Graph) -> list[FileField]:
+    return [field for table in reversed(graph.tables) for field in fields_of(table)]
+
+
+def every_field() -> Iterator[FileField]:
+    for model in apps.get_models():
+        if not model._meta.proxy:
+            yield from fields_of(table_of(model))
