@@ -8,8 +8,8 @@ from itertools import islice
 from django.apps import AppConfig
 from django.db import router
 from django.db.models import Exists, OuterRef, Q
-from django.db.models.expressions import RawSQL
 
+from django_retention.plan.listed import Listed
 from django_retention.presets.declaring import register_if_present
 
 IDS_PER_QUERY = 900
@@ -42,10 +42,7 @@ def awaited_by_a_chord(app: AppConfig) -> Q:
     awaited: set[int] = set()
     while some := list(islice(task_ids, IDS_PER_QUERY)):
         awaited.update(results.filter(task_id__in=some).values_list("pk", flat=True))
-    if not awaited:
-        return Q(pk__in=[])
-    # Written out once: as parameters, each number would be prepared again for every batch.
-    return Q(pk__in=RawSQL(",".join(f"{pk:d}" for pk in sorted(awaited)), ()))
+    return Listed.of(awaited) if awaited else Q(pk__in=[])
 
 
 def header_of_a_chord(app: AppConfig) -> Q:

@@ -20,6 +20,7 @@ from django_retention.backends.sql.selection import Selection
 from django_retention.backends.sql.tables import SqlTables
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.expiry import misfit_refusal
+from django_retention.plan.listed import Listed
 from django_retention.plan.plans import Guard, KeepLast, Plan
 
 COUNTED_EXACTLY = 10_000
@@ -146,6 +147,10 @@ class SqlStore(SqlTables):
                 return [key for key in keys if key in newest.snapshot]
             return newest.among(keys)
         assert guard.table.model is not None
+        if isinstance(guard.condition, Listed):
+            columns = [*self.key(guard.table), str(guard.table.model._meta.pk.column)]
+            rows = self.read(self.by_key(guard.table, keys), columns)
+            return [row[:-1] for row in rows if int(row[-1]) in guard.condition.keys]
         if guard not in self._guards:
             self._guards[guard] = Selection(self.connection, guard.table.model, guard.condition)
         selection = self._guards[guard]
