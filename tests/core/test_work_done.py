@@ -87,3 +87,22 @@ def test_an_index_on_a_filtered_column_does_not_lure_sqlite_away(raw_table, equa
         return len(steps)
 
     assert steps_for(20_000) < 12 * steps_for(2_000)
+
+
+@pytest.mark.databases("sqlite", "mysql")
+@pytest.mark.parametrize(("lookups", "used"), [({"n": 1}, True), ({"n__in": [1, 2]}, False)])
+def test_an_index_on_the_filter_and_then_the_anchor_is_used_if_it_gives_the_order(
+    raw_table, lookups, used
+):
+    raw_table("unmanaged", "id integer PRIMARY KEY, n integer, at datetime")
+    sql("CREATE INDEX tailored ON unmanaged (n, at)")
+    sql("INSERT INTO unmanaged VALUES (1, 1, '1999-01-01 00:00:00'), (2, 3, '1999-01-01 00:00:00')")
+    statements = []
+
+    def note(execute, statement, *args):
+        statements.append(statement)
+        return execute(statement, *args)
+
+    with connection.execute_wrapper(note):
+        prune(retention=policy(m.Unmanaged, filter=lookups))
+    assert (any("tailored" in each for each in statements), left(m.Unmanaged)) == (used, [3])

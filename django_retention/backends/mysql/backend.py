@@ -1,6 +1,6 @@
 """MySQL and MariaDB, on InnoDB."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -14,7 +14,7 @@ from django_retention.backends.base import Busy
 from django_retention.backends.mysql import catalogue, replicas
 from django_retention.backends.rows.store import Referenced
 from django_retention.backends.sql.backend import SqlBackend
-from django_retention.backends.sql.dialect import Sql
+from django_retention.backends.sql.dialect import Sql, ordering_index
 from django_retention.backends.sql.indexes import run_watched
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.graph import ForeignKey, Table
@@ -28,6 +28,7 @@ SETBACKS: dict[object, type[Exception]] = {
     1217: Referenced,  # ER_ROW_IS_REFERENCED
     1451: Referenced,  # ER_ROW_IS_REFERENCED_2
 }
+NO_SUCH_INDEX = 1176
 SET_TIMEOUTS = "SET SESSION innodb_lock_wait_timeout = %s, SESSION lock_wait_timeout = %s"
 SHORTEST_WAIT = [1, 1]  # seconds; MySQL has nothing finer
 
@@ -38,7 +39,7 @@ class MySQL(SqlBackend):
 
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
-        self._indexes: dict[Table, list[catalogue.Index]] = {}
+        self._indexes: dict[Table, list[catalogue.Index] | None] = {}
 
     def now(self) -> datetime:
         moment: datetime = self.query(Sql("SELECT UTC_TIMESTAMP(6)"))[0][0]
@@ -70,7 +71,14 @@ class MySQL(SqlBackend):
     def index_hint(self, table: Table, columns: Sequence[str]) -> str:
         # InnoDB locks what it scans, so a table scan would wait on rows that are none of ours.
         index = self._index_on(table, columns) if table in self._indexes else None
-        return f" FORCE INDEX ({self.quote(catalogue.quoted(index.name))})" if index else ""
+        return self._forcing(index.name if index else None)
+
+    def order_hint(self, table: Table, column: str, pinned: Collection[str]) -> str:
+        indexes = {index.name: index.columns for index in self._indexes_of(table)}
+        return self._forcing(ordering_index(indexes, column, pinned))
+
+    def _forcing(self, index: str | None) -> str:
+        return f" FORCE INDEX ({self.quote(catalogue.quoted(index))})" if index else ""
 
     def delete_from(self, table: Table, columns: Sequence[str]) -> str:
         return f"DELETE {self.quote(table.name)} FROM {self.source(table, columns)}"
@@ -80,6 +88,9 @@ class MySQL(SqlBackend):
         return f"YEAR({column}) * MONTH({column}) * DAYOFMONTH({column}) > 0"
 
     def setback(self, error: DatabaseError) -> type[Exception] | None:
+        if error.args[:1] == (NO_SUCH_INDEX,):  # a migration dropped the one that we named
+            self._forget_indexes()
+            return Busy
         return SETBACKS.get(error.args[0]) if error.args else None
 
     @contextmanager
@@ -122,9 +133,7 @@ class MySQL(SqlBackend):
                 objection=lambda: _("cancelled") if cancel.is_set() else None,
                 interrupt=lambda: self.execute(kill),
             )
-        known, self._indexes = self._indexes, {}
-        for table in known:
-            self._indexes_of(table)
+        self._forget_indexes()
 
     def guess_rows(self, table: Table, source: Sql) -> int:
         with self.translating_errors(), self.cursor() as cursor:
@@ -134,9 +143,12 @@ class MySQL(SqlBackend):
         return int(int(step["rows"] or 0) * float(step.get("filtered") or 100) / 100)
 
     def _indexes_of(self, table: Table) -> list[catalogue.Index]:
-        if table not in self._indexes:
-            self._indexes[table] = catalogue.indexes_of(self, table)
-        return self._indexes[table]
+        if (indexes := self._indexes.get(table)) is None:
+            indexes = self._indexes[table] = catalogue.indexes_of(self, table)
+        return indexes
+
+    def _forget_indexes(self) -> None:
+        self._indexes = dict.fromkeys(self._indexes)
 
     def _index_on(self, table: Table, columns: Sequence[str]) -> catalogue.Index | None:
         wanted = [name.lower() for name in columns]

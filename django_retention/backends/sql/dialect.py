@@ -1,7 +1,7 @@
 """What differs between SQL databases, and the connection handling that they share."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from threading import Event
@@ -30,6 +30,21 @@ class Sql:
 
 class IndexUnavailable(Exception):  # noqa: N818
     """An index build was given up, for the reason in the message."""
+
+
+def ordering_index(
+    indexes: Mapping[str, Sequence[str]], column: str, pinned: Collection[str]
+) -> str | None:
+    """Of the indexes where only pinned columns come before `column`, the one with the most."""
+    fixed = {name.lower() for name in pinned}
+    depths = {}
+    for name, columns in indexes.items():
+        for depth, each in enumerate(map(str.lower, columns)):
+            if each == column.lower():
+                depths[name] = depth
+            if each not in fixed:
+                break
+    return max(depths, key=depths.__getitem__, default=None)
 
 
 class Dialect(Backend):
@@ -78,6 +93,10 @@ class Dialect(Backend):
 
     def index_hint(self, table: Table, columns: Sequence[str]) -> str:
         """What follows a table's name to insist on its index on these columns."""
+        return ""
+
+    def order_hint(self, table: Table, column: str, pinned: Collection[str]) -> str:
+        """Insists on an index that gives rows in this order, when `pinned` each hold one value."""
         return ""
 
     def delete_from(self, table: Table, columns: Sequence[str]) -> str:

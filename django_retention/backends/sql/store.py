@@ -198,7 +198,9 @@ class SqlStore(SqlTables):
         return self.dialect.query(statement, in_index_order=True)
 
     def _ordered(self, selection: Selection, outputs: Sequence[str], where: Sql, limit: str) -> Sql:
-        # Left to choose, MySQL may take a covering index and sort all that is left, every batch.
-        table, columns = anchor_index(self.plan)
-        hint = self.dialect.index_hint(table, columns) if table == self.root else ""
+        # Left to choose, a planner may take another index and sort all that is left, every batch.
+        table, (column,) = anchor_index(self.plan)
+        hint = (
+            self.dialect.order_hint(table, column, selection.pinned) if table == self.root else ""
+        )
         return selection.select(outputs, where, f" ORDER BY {self._anchor} {limit}", hint)

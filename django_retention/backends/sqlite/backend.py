@@ -1,7 +1,7 @@
 """SQLite and libSQL files."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -13,7 +13,7 @@ from django.db import DatabaseError, OperationalError
 from django_retention.backends.base import Busy
 from django_retention.backends.rows.store import Referenced
 from django_retention.backends.sql.backend import SqlBackend
-from django_retention.backends.sql.dialect import Sql
+from django_retention.backends.sql.dialect import Sql, ordering_index
 from django_retention.backends.sqlite.session import Session
 from django_retention.plan.graph import ForeignKey, Table
 
@@ -29,7 +29,7 @@ WHERE t.type = 'table' AND instr(upper(t.sql), 'REFERENCES') AND instr(lower(t.s
 ORDER BY t.name, k.id, k.seq
 """
 INDEXES = """
-SELECT i.name, lower(c.name) FROM pragma_index_list(%s) i, pragma_index_xinfo(i.name) c
+SELECT i.name, lower(coalesce(c.name, '')) FROM pragma_index_list(%s) i, pragma_index_xinfo(i.name) c
 WHERE NOT i.partial AND c.key ORDER BY i.name, c.seqno
 """
 
@@ -40,6 +40,7 @@ class SQLite(SqlBackend):
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
         self._session = Session(self)
+        self._indexes: dict[Table, dict[str, list[str]]] = {}
 
     @property
     def most_params(self) -> int:  # type: ignore[override]
@@ -77,7 +78,7 @@ class SQLite(SqlBackend):
             columns, parent_columns = zip(*(part[3:] for part in parts), strict=True)
             constraints.append(
                 ForeignKey(
-                    table='"' + name.replace('"', '""') + '"' if '"' in name else name,
+                    table=_quoted(name) if '"' in name else name,
                     is_table=lambda other, name=name: other.strip('"').lower() == name.lower(),  # type: ignore[misc]
                     columns=columns,
                     parent_columns=parent_columns
@@ -102,6 +103,9 @@ class SQLite(SqlBackend):
         code = getattr(error.__cause__, "sqlite_errorcode", 0)
         if code & 0xFF in {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED}:
             return Busy
+        if str(error).startswith("no such index"):  # a migration dropped the one that we named
+            self._indexes.clear()
+            return Busy
         return Referenced if str(error) == "FOREIGN KEY constraint failed" else None
 
     def session(self) -> AbstractContextManager[None]:
@@ -114,8 +118,12 @@ class SQLite(SqlBackend):
 
     def has_index(self, table: Table, columns: Sequence[str]) -> bool:
         wanted = [name.lower() for name in columns]
-        indexes = groupby(self.query(Sql(INDEXES, [_bare(table)])), key=lambda row: row[0])
-        return any([row[1] for row in rows][: len(wanted)] == wanted for _name, rows in indexes)
+        return any(each[: len(wanted)] == wanted for each in self._read_indexes(table).values())
+
+    def order_hint(self, table: Table, column: str, pinned: Collection[str]) -> str:
+        indexes = self._indexes[table] if table in self._indexes else self._read_indexes(table)
+        index = ordering_index(indexes, column, pinned)
+        return f" INDEXED BY {self.quote(_quoted(index))}" if index else ""
 
     def index_statements(self, table: Table, columns: Sequence[str]) -> list[str]:
         quote = self.connection.ops.quote_name
@@ -129,6 +137,7 @@ class SQLite(SqlBackend):
             self.execute(Sql(statement.replace("%", "%%")))
         finally:
             self.connection.connection.set_progress_handler(None, 0)
+            self._indexes.clear()
 
     def guess_rows(self, table: Table, source: Sql) -> int:
         """SQLite keeps no statistics, so test evenly spaced rowids."""
@@ -148,11 +157,20 @@ class SQLite(SqlBackend):
         )
         return int(hits[0][0] * sample.step)
 
+    def _read_indexes(self, table: Table) -> dict[str, list[str]]:
+        indexes = groupby(self.query(Sql(INDEXES, [_bare(table)])), key=lambda row: row[0])
+        self._indexes[table] = {name: [row[1] for row in rows] for name, rows in indexes}
+        return self._indexes[table]
+
     def _primary_key(self, table: Table) -> tuple[str, ...]:
         statement = Sql(
             "SELECT name FROM pragma_table_info(%s) WHERE pk ORDER BY pk", [_bare(table)]
         )
         return tuple(name for (name,) in self.query(statement))
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def _bare(table: Table) -> str:
