@@ -29,7 +29,8 @@ WHERE t.type = 'table' AND instr(upper(t.sql), 'REFERENCES') AND instr(lower(t.s
 ORDER BY t.name, k.id, k.seq
 """
 INDEXES = """
-SELECT i.name, lower(coalesce(c.name, '')) FROM pragma_index_list(%s) i, pragma_index_xinfo(i.name) c
+SELECT i.name, lower(coalesce(c.name, ''))
+FROM pragma_index_list(%s) i, pragma_index_xinfo(i.name) c
 WHERE NOT i.partial AND c.key ORDER BY i.name, c.seqno
 """
 
