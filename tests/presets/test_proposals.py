@@ -19,7 +19,6 @@ from tests.presets.library import models as m
         (m.ThreadMessage, "Young rows would go with old ones"),
         (m.ExportJob, "delete() of its own"),
         (m.Book.topics.through, "many-to-many links"),
-        (m.TreeEvent, "form a tree"),
         (m.CommentReply, 'If its old rows may go: "library": {"CommentReply": {"max_age"'),
     ],
 )

@@ -26,8 +26,8 @@ def start(path=ROOT, **settings):
 
 
 def test_every_preset_is_under_test():
-    stood_in_for = {"wagtail", "wagtail.contrib.forms"}  # by the models of test_wagtail.py
-    assert PRESET_MODULES.keys() - stood_in_for <= {app.name for app in apps.get_app_configs()}
+    elsewhere = {"wagtail", "wagtail.contrib.forms"}  # in the suite wagtail_site
+    assert PRESET_MODULES.keys() - elsewhere <= {app.name for app in apps.get_app_configs()}
 
 
 def test_no_package_is_imported_unless_installed():

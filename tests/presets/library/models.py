@@ -37,14 +37,11 @@ class DeviceSession(AbstractBaseSession):
     device = models.CharField(max_length=50)
 
 
-# The shape of Wagtail's tables.
+# Content, for which no policy may be suggested.
 
 
 class Revision(models.Model):
-    base_content_type = models.IntegerField(default=1)
-    object_id = models.CharField(max_length=50)
     created_at = models.DateTimeField()
-    approved_go_live_at = models.DateTimeField(null=True)
 
 
 class Article(models.Model):
@@ -63,31 +60,11 @@ class CommentReply(models.Model):
     created_at = models.DateTimeField(auto_now_add=True)
 
 
-class TaskState(models.Model):
-    revision = models.ForeignKey(Revision, models.CASCADE)
-
-
 class PageLogEntry(models.Model):
     timestamp = models.DateTimeField()
     revision = models.ForeignKey(
         Revision, models.DO_NOTHING, null=True, db_constraint=False, related_name="+"
     )
-
-
-class FormSubmission(models.Model):
-    page = models.ForeignKey(Article, models.CASCADE)
-    submit_time = models.DateTimeField()
-
-
-class MP_Node(models.Model):  # noqa: N801
-    __module__ = "treebeard.mp_tree"
-
-    class Meta:
-        abstract = True
-
-
-class TreeEvent(MP_Node):
-    created_at = models.DateTimeField()
 
 
 # Named like logs, with signs that they are more.
