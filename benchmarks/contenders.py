@@ -116,7 +116,7 @@ CONTENDERS = {
     "ours, partitions": ours(strategy="partitions"),
     "ours, receiver": with_receiver(ours()),
     "ours, nothing expired": ours(max_age="999d"),
-    "ours auto, archive": ours(archive="archive", batch_size="auto"),
+    "ours, archive, 2 workers": ours({"workers": 2}, archive="archive"),
     "dry run": ours({"dry_run": True}),
     "command": command("prune_retention"),
     "status": command("retention_status"),

@@ -57,7 +57,15 @@ HEADLINE = {
     ),
 }
 LOOKS = ("ours, nothing expired", "status", "admin page")
-WAYS_IN = ("command", "task", "dry run", "ours auto", "ours, archive", "ours auto, archive", *LOOKS)
+WAYS_IN = (
+    "command",
+    "task",
+    "dry run",
+    "ours auto",
+    "ours, archive",
+    "ours, archive, 2 workers",
+    *LOOKS,
+)
 SHAPES = {
     "narrow": shape(rows(), size=1_000_000, against=(*WAYS_IN, "unbatched")),
     "tenfold": shape(
