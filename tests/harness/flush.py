@@ -10,6 +10,7 @@ from django.core.management.color import no_style
 from django.db import connections
 
 SEEDED = {"contenttypes.ContentType", "auth.Permission"}
+LARGE = 100
 # A table that a test has emptied itself still has dead rows and statistics.
 USED_ON_POSTGRESQL = """
 SELECT relname FROM pg_class WHERE relname = ANY(%s)
@@ -30,6 +31,8 @@ def flush(alias):
     if apps.is_installed("django.contrib.contenttypes"):
         apps.get_model("contenttypes.ContentType").objects.clear_cache()
     used = _used(connection, sorted(tables - set(map(_table, seeded))))
+    if connection.vendor == "mysql":
+        _truncate_large(connection, used)
     # PostgreSQL truncates a table only together with those that refer to it.
     cascade = connection.vendor == "postgresql"
     ops = connection.ops
@@ -43,6 +46,18 @@ def _table(model):
 
 def _rows(models, alias):
     return [set(model._base_manager.using(alias).order_by().values_list()) for model in models]
+
+
+def _truncate_large(connection, tables):
+    """InnoDB purges deleted rows later, and until then they distort the next test's estimates."""
+    quoted = map(connection.ops.quote_name, tables)
+    probes = [f"(SELECT %s FROM {name} LIMIT 1 OFFSET {LARGE})" for name in quoted]
+    with connection.cursor() as cursor:
+        cursor.execute(" UNION ALL ".join(probes), tables)
+        large = [name for (name,) in cursor.fetchall()]
+    # MySQL's flush is a TRUNCATE only when it resets sequences.
+    statements = connection.ops.sql_flush(no_style(), large, reset_sequences=True)
+    connection.ops.execute_sql_flush(statements)
 
 
 def _used(connection, tables):

@@ -48,3 +48,15 @@ def test_a_table_that_was_emptied_keeps_no_dead_rows_or_statistics(afterwards):
     flush(DEFAULT_DB_ALIAS)
     state = "SELECT pg_relation_size(oid), reltuples FROM pg_class WHERE relname = 'testapp_event'"
     assert sql(state) == [(0, -1)]
+
+
+@pytest.mark.databases("mariadb")
+def test_a_large_table_leaves_nothing_to_distort_innodbs_estimate(server):
+    fill(Event, old=20_000)
+    with server.connect() as reader:
+        reader.query("START TRANSACTION WITH CONSISTENT SNAPSHOT")  # holds back the purge
+        flush(DEFAULT_DB_ALIAS)
+        fill(Event, old=1)
+        sql("ANALYZE TABLE testapp_event")
+        where = "table_schema = DATABASE() AND table_name = 'testapp_event'"
+        assert sql(f"SELECT table_rows FROM information_schema.tables WHERE {where}") == [(1,)]
