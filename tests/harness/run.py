@@ -15,7 +15,16 @@ from xml.etree import ElementTree
 from tests.harness.suites import ROOT, all_suites
 
 # These start first, so that the run ends on short suites and no core idles.
-LONG_SUITES = {"admin/served", "celery_task", "core", "history", "mastra", "mongodb", "selftest"}
+LONG_SUITES = {
+    "admin/served",
+    "archive",
+    "celery_task",
+    "core",
+    "history",
+    "mastra",
+    "mongodb",
+    "selftest",
+}
 # Tests spend about a third of their time waiting for locks, leases and servers.
 JOBS = os.cpu_count() * 3 // 2
 
@@ -72,9 +81,9 @@ def checkout_without_package():
 
     with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copytree(ROOT, Path(folder) / "checkout", ignore=ignore)
-        # Linked, so that their npm packages are installed once for all environments.
-        for node in ROOT.glob("tests/*/node"):
-            (copy / node.relative_to(ROOT)).symlink_to(node)
+        # Linked, so that npm packages are installed once, under one lock, for all environments.
+        for shared in [*ROOT.glob("tests/*/node"), *ROOT.glob(".cache")]:
+            (copy / shared.relative_to(ROOT)).symlink_to(shared)
         yield copy
 
 
