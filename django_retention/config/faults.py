@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -47,8 +47,7 @@ class Refusal(ImproperlyConfigured):
         return f"{self.message} {self.hint}"
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(NamedTuple):
     path: str
     refusal: Refusal
 

@@ -1,9 +1,8 @@
 """The bounds and pacing of a call: `RETENTION_OPTIONS`, and `prune()`'s arguments over it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from django_retention.config import values
 from django_retention.config.durations import parse_duration
@@ -15,8 +14,7 @@ MOST_WORKERS = 32
 NOT_FOR_A_DRY_RUN = ("pause_ms", "workers", "max_rows_per_second", "window", "max_replica_lag")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(NamedTuple):
     max_rows: int | None = None
     max_batches: int | None = None
     max_duration: timedelta | None = None

@@ -1,7 +1,5 @@
 """Finds the tables that a domain and a key name."""
 
-from dataclasses import replace
-
 from django.apps import apps
 from django.db.models import Model
 from django.utils.translation import gettext as _
@@ -74,7 +72,7 @@ def _declaration_of(model: type[Model]) -> Declaration:
         return Declaration(model=model, domain=model._meta.app_label, key=model.__name__)
     if declared[0].model is model:
         return declared[0]
-    return replace(declared[0], model=model, domain=model._meta.app_label, key=model.__name__)
+    return declared[0]._replace(model=model, domain=model._meta.app_label, key=model.__name__)
 
 
 def _models_of(domain: str) -> dict[str, type[Model]]:

@@ -31,7 +31,7 @@ def run_fields(run: Run, origin: Origin, *, indexes_only: bool) -> dict[str, Any
         "started_by": text(origin.by or _process_user(), LONGEST_NAME),
         "task_id": text(origin.task_id, LONGEST_NAME),
         "runner": text(f"{socket.gethostname()}:{os.getpid()}", LONGEST_NAME),
-        "options": _plain(run.options) | ({"indexes_only": True} if indexes_only else {}),
+        "options": _plain(run.options._asdict()) | ({"indexes_only": True} if indexes_only else {}),
     }
 
 

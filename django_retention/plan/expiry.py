@@ -1,8 +1,8 @@
 """The one definition of "expired". The delete, the dry run and the status all use it."""
 
 import math
-from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from typing import NamedTuple
 
 from django.conf import settings
 from django.db import connections
@@ -26,8 +26,7 @@ class ClockError(Exception):
     pass
 
 
-@dataclass(frozen=True, kw_only=True)
-class Expiry:
+class Expiry(NamedTuple):
     cutoff: datetime
     bound: datetime | date | int  # the cutoff as a value of the anchor field
     age: Q

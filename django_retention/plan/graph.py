@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import Field, Model
 
@@ -26,8 +26,7 @@ class Action(Enum):
     DATABASE_SET = auto()
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     name: str
     model: type[Model] | None = None
 
@@ -64,8 +63,7 @@ class Edge:
         return self.action in {Action.PROTECT, Action.RESTRICT}
 
 
-@dataclass(frozen=True, kw_only=True)
-class ForeignKey:
+class ForeignKey(NamedTuple):
     """A constraint, as the database's catalogue describes it."""
 
     table: str

@@ -19,7 +19,7 @@ class SliceStore(SqlStore):
     def __init__(self, survey: Survey, within: Sql) -> None:
         expiry = survey.plan.expiry
         age = expiry.age & Q(RawSQL(within.text, within.params, BooleanField()))
-        super().__init__(survey.dialect, replace(survey.plan, expiry=replace(expiry, age=age)))
+        super().__init__(survey.dialect, replace(survey.plan, expiry=expiry._replace(age=age)))
         self._slice = within
 
     def rank_with(self, whole: "SliceStore") -> None:
