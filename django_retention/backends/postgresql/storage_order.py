@@ -34,9 +34,6 @@ class StorageOrderStore(SqlStore):
             return super().scan_by_key(anchor, after, limit)
         return self._scan(self._expired.select(self._key_outputs(), self._placed("=", anchor)))
 
-    def sweep(self, span: Span) -> None:
-        self._scan(self._expired.select(["1"], self._within(span), " LIMIT 1"))
-
     def _within(self, span: Span) -> Sql:
         where = self._placed(">=", span.lower)
         return where if span.upper is None else where & Sql("ctid < %s::tid", [span.upper])
