@@ -6,7 +6,7 @@ from threading import RLock
 
 from django_retention.config.options import Options
 from django_retention.engine.job import Job
-from django_retention.results import Reason
+from django_retention.reasons import Reason
 
 
 class Budget:

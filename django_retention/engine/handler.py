@@ -13,7 +13,7 @@ from django_retention.engine.patience import patiently
 from django_retention.engine.planning import open_pruner
 from django_retention.engine.run import Run
 from django_retention.engine.workers import Workers
-from django_retention.results import Reason
+from django_retention.reasons import Reason
 
 SECONDS_ALONE = 0.02  # a table that needs no longer is not worth more connections
 

@@ -7,7 +7,8 @@ from datetime import datetime
 from django_retention.backends.base import Batch, Pruner
 from django_retention.config.policies import Policy
 from django_retention.plan.graph import Edge, Graph, Table
-from django_retention.results import PruneResult, Reason
+from django_retention.reasons import Reason
+from django_retention.results import PruneResult
 
 
 @dataclass(kw_only=True, eq=False)

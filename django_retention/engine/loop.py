@@ -11,7 +11,7 @@ from django_retention.engine.patience import Patience
 from django_retention.engine.run import Run
 from django_retention.engine.sizing import BatchSize
 from django_retention.plan.plans import Guard
-from django_retention.results import Reason
+from django_retention.reasons import Reason
 
 LONGEST_UNWATCHED_SECONDS = 0.25
 

@@ -24,7 +24,7 @@ from django_retention.plan.plans import (
     in_pruning_order,
 )
 from django_retention.plan.relations import build_graph
-from django_retention.results import Reason
+from django_retention.reasons import Reason
 
 
 @contextmanager

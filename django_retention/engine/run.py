@@ -13,7 +13,8 @@ from django_retention.config.options import Options
 from django_retention.engine.cancel import Cancel
 from django_retention.engine.job import Job
 from django_retention.plan.plans import Guard
-from django_retention.results import PruneError, PruneResult, Reason
+from django_retention.reasons import Reason
+from django_retention.results import PruneError, PruneResult
 
 
 def refuse_keepers(pruner: Pruner, backend: Backend, run: UUID) -> None:

@@ -13,7 +13,7 @@ from django_retention.engine.planning import planned
 from django_retention.engine.run import Run
 from django_retention.engine.turns import Turns
 from django_retention.engine.workers import Workers
-from django_retention.results import Reason
+from django_retention.reasons import Reason
 
 
 def prune_tables(run: Run, policies: Sequence[Policy], faults: Faults) -> None:

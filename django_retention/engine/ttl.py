@@ -13,7 +13,7 @@ from django_retention.config.policies import Policy
 from django_retention.config.settings import read_policies
 from django_retention.engine.job import Job
 from django_retention.engine.run import Run, Watcher
-from django_retention.results import Reason
+from django_retention.reasons import Reason
 
 if TYPE_CHECKING:
     from django_retention.backends.mongodb.ttl_audit import OurIndex

@@ -5,7 +5,7 @@ import time
 from django_retention.engine.handler import Handler
 from django_retention.engine.job import Job
 from django_retention.engine.run import Run
-from django_retention.results import Reason
+from django_retention.reasons import Reason
 
 SHORTEST_ROUND_SECONDS = 0.01
 

@@ -16,7 +16,7 @@ from django_retention.engine.run import Run
 from django_retention.history.attempts import attempt
 from django_retention.history.database import rows
 from django_retention.models import PruneRun
-from django_retention.results import Reason
+from django_retention.reasons import Reason
 
 # After any other reason, such as a pause or a closed window, calling again at once is no use.
 # A cancel here is the worker's time limit or shutdown: Stop is told apart in `hand_over`.

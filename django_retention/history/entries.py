@@ -12,7 +12,7 @@ from django_retention.backends.base import Busy
 from django_retention.engine.job import Job
 from django_retention.history.records import progress_fields
 from django_retention.models import TableRun
-from django_retention.results import Reason
+from django_retention.reasons import Reason
 
 SECONDS_WITHOUT_ESTIMATE = 0.2
 

@@ -20,7 +20,7 @@ from django_retention.history.database import rows, table_key
 from django_retention.history.entries import Entry
 from django_retention.history.origin import Origin
 from django_retention.models import PruneRun, TableRun
-from django_retention.results import Reason
+from django_retention.reasons import Reason
 
 
 class Journal:

@@ -22,7 +22,7 @@ from django_retention.history.journal import Journal
 from django_retention.history.origin import Origin
 from django_retention.history.pulse import Pulse
 from django_retention.models import Pause, PruneRun, TableRun
-from django_retention.results import Reason
+from django_retention.reasons import Reason
 
 SHORTEST_LAST_WAIT_SECONDS = 1.0
 

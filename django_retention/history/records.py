@@ -18,7 +18,7 @@ from django_retention.engine.job import Job
 from django_retention.engine.run import Run
 from django_retention.history.origin import Origin
 from django_retention.models import Outcome
-from django_retention.results import Reason
+from django_retention.reasons import Reason
 
 LONGEST_NAME = 255
 LONGEST_TEXT = 10_000

@@ -13,7 +13,6 @@ from django.utils.translation import gettext_lazy as _
 from django_retention.history import changes
 from django_retention.history.clock import seconds_of
 from django_retention.history.database import on_the_primary, rows
-from django_retention.history.validation import as_json, validate
 from django_retention.models.runs import PruneRun
 
 
@@ -83,6 +82,8 @@ class Hold(models.Model):
         _announce(self._state.db or "default")
 
     def clean_fields(self, exclude: Collection[str] | None = None) -> None:
+        from django_retention.history.validation import as_json  # not needed at start-up
+
         try:
             self.match = as_json({} if self.match is None else self.match)
         except ValueError as error:
@@ -90,6 +91,8 @@ class Hold(models.Model):
         super().clean_fields(exclude)
 
     def clean(self) -> None:
+        from django_retention.history.validation import validate
+
         # One that no longer fits its model can still be ended.
         if self.model and (self._state.adding or self.in_force):
             model = validate(self.model, self.match)

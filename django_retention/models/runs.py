@@ -8,7 +8,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from django_retention.history.clock import server_seconds
-from django_retention.results import Reason
+from django_retention.reasons import Reason
 
 
 class Source(models.TextChoices):

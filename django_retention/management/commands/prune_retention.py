@@ -13,7 +13,8 @@ from django_retention.history.origin import Origin
 from django_retention.management.progress import Bars, Lines
 from django_retention.management.summary import print_notices, print_summary
 from django_retention.management.terminal import cancel_on_signals, console_on
-from django_retention.results import PruneError, Reason
+from django_retention.reasons import Reason
+from django_retention.results import PruneError
 
 
 class Command(BaseCommand):

@@ -1,0 +1,21 @@
+"""Why a table is not done."""
+
+from django.db.models import TextChoices
+from django.utils.translation import gettext_lazy as _
+
+
+class Reason(TextChoices):
+    """Each compares equal to its string value."""
+
+    MAX_ROWS = "max_rows", _("reached max_rows")
+    MAX_BATCHES = "max_batches", _("reached max_batches")
+    MAX_DURATION = "max_duration", _("reached max_duration")
+    CANCELLED = "cancelled", _("cancelled")
+    LOCKED = "locked", _("rows are locked by someone else")
+    ANOTHER_RUNNER = "another_runner", _("another runner has this table")
+    PAUSED = "paused", _("paused")
+    WINDOW = "window", _("outside the window")
+    REPLICA_LAG = "replica_lag", _("replicas are behind")
+    DISABLED = "disabled", _("retention is disabled")
+    NO_INDEX = "no_index", _("the index could not be built")
+    ERROR = "error", _("failed")
