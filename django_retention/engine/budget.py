@@ -33,8 +33,9 @@ class Budget:
         return Reason.MAX_DURATION if max_duration is not None and not max_duration else None
 
     def fit(self, rows: int) -> int:
-        left = self.rows_left
-        return 0 if self.used_up else rows if left is None else min(rows, left)
+        with self.lock:
+            left = self.rows_left
+            return 0 if self.used_up else rows if left is None else min(rows, left)
 
     @contextmanager
     def reserve(self, rows: int) -> Iterator[int]:
