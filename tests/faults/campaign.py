@@ -95,13 +95,13 @@ class Campaign:
             call, began = self.start(), time.monotonic()
             outcome = call.outcome()
             assert not outcome.error, outcome.error
-            if outcome.done:
+            # A call with nothing to delete is done at once, even before a dead one's lease lapses.
+            if outcome.done and all(each.lease == each.id.hex for each in TableRun.objects.all()):
                 break
             assert time.monotonic() < deadline, outcome
             time.sleep(LEASE_SECONDS)
         self._seconds = time.monotonic() - began
         self.workload.check_finished()
-        assert all(record.lease == record.id.hex for record in TableRun.objects.all())
 
     def close(self):
         while self._calls:
