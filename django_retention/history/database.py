@@ -1,12 +1,12 @@
 """Reaches the database that keeps the history."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from typing import TypeVar
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db import DatabaseError, connections, router
+from django.db import DatabaseError, Error, connections, router
 from django.db.models import Model, QuerySet
 from django.utils.translation import gettext as _
 
@@ -54,7 +54,8 @@ def migrated(alias: str, *models: type[Model]) -> Iterator[None]:
     try:
         yield
     except DatabaseError:
-        check_migrated(alias, *models)
+        with suppress(Error):  # a lost connection, which the first error says better
+            check_migrated(alias, *models)
         raise
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from django.db import DatabaseError
+from django.db import Error
 
 from django_retention.backends.base import Busy
 from django_retention.engine.job import Job
@@ -41,7 +41,7 @@ class Entry:
     def estimate(self) -> None:
         self.estimator = None
         if pruner := self.job.pruner:
-            with suppress(Busy, DatabaseError):  # a progress bar is no reason to stop
+            with suppress(Busy, Error):  # a progress bar is no reason to stop
                 self.backlog = self.job.parents + pruner.estimate().rows
 
     def progress(self) -> dict[str, Any]:

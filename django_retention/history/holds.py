@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
-from django.db import DatabaseError, router
+from django.db import Error, router
 
 from django_retention.backends.base import Busy
 from django_retention.engine.job import Job
@@ -37,7 +37,7 @@ class Holds(Watcher):
         if run.options.dry_run and run.jobs:
             try:
                 self._read()
-            except (Busy, DatabaseError):
+            except (Busy, Error):
                 return  # each table meets it again, and reports it
 
     def admit(self, job: Job) -> None:

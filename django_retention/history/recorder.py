@@ -6,7 +6,7 @@ from collections.abc import Callable
 from threading import Event, Lock
 from typing import TypeVar
 
-from django.db import DatabaseError, router
+from django.db import Error, router
 
 from django_retention.backends import backend_for, is_mongodb
 from django_retention.backends.base import Busy
@@ -48,7 +48,7 @@ class Recorder(Watcher):
                 check_migrated(alias, PruneRun, TableRun, Pause)
             with migrated(alias, PruneRun, TableRun, Pause):
                 self._clock, pauses = self._persist(self._look_around)
-        except (Busy, DatabaseError) as error:
+        except (Busy, Error) as error:
             self._give_up(error)
             return
         self._journal = Journal(
@@ -65,7 +65,7 @@ class Recorder(Watcher):
             if self._recording and not self._journal.begun:
                 try:
                     self._persist(lambda: self._pulse.begin(self._journal.begin))
-                except (Busy, DatabaseError) as error:
+                except (Busy, Error) as error:
                     self._give_up(error)
         if not self._recording:
             return Reason.ERROR if job.error else self._why_not_written()
@@ -101,7 +101,7 @@ class Recorder(Watcher):
             backend_for(self._alias).recover()
         try:
             self._journal.close(job)
-        except (Busy, DatabaseError):  # the end of the run tries again
+        except (Busy, Error):  # the end of the run tries again
             backend_for(self._alias).recover()
 
     def run_finished(self, run: Run) -> None:
@@ -110,11 +110,11 @@ class Recorder(Watcher):
         self._pulse.end()
         try:
             self._persist(self._journal.end, at_least=SHORTEST_LAST_WAIT_SECONDS)
-        except (Busy, DatabaseError) as error:
+        except (Busy, Error) as error:
             logger.warning("The end of run %s could not be recorded: %s", run.id, error)
             if self._journal.begun:
                 leases.abandoned.add(run.id)
-            elif isinstance(error, DatabaseError):  # better known now than once rows are due
+            elif isinstance(error, Error):  # better known now than once rows are due
                 self._give_up(error)
             return
         worked = any(job.started for job in run.jobs) and not self._indexes_only

@@ -329,3 +329,13 @@ def test_a_passive_checkpoint_comes_straight_after_a_commit(pause_ms):
     connection.connection.set_trace_callback(None)
     before = [first for first, second in pairwise(statements) if "PASSIVE" in second]
     assert (set(before), left(m.Event)) == ({"COMMIT"}, [])
+
+
+@pytest.mark.databases("mysql")
+def test_a_connection_that_is_lost_as_the_history_is_first_read_is_a_prune_error(other):
+    fill(m.Event, 1)
+    ((ours,),) = sql("SELECT CONNECTION_ID()")
+    cut = before_statement("django_retention_pause", lambda: other.run(lambda: sql(f"KILL {ours}")))
+    with cut, pytest.raises(PruneError, match="OperationalError"):
+        prune(retention=policy(m.Event))
+    assert left(m.Event) == [0]
