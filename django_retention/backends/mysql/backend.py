@@ -68,10 +68,10 @@ class MySQL(SqlBackend):
     def foreign_keys(self, table: Table) -> Sequence[ForeignKey]:
         return catalogue.foreign_keys_to(self, table, self._schema)
 
-    def index_hint(self, table: Table, columns: Sequence[str]) -> str:
+    def source(self, table: Table, columns: Sequence[str], alias: str = "") -> str:
         # InnoDB locks what it scans, so a table scan would wait on rows that are none of ours.
         index = self._index_on(table, columns) if table in self._indexes else None
-        return self._forcing(index.name if index else None)
+        return super().source(table, columns, alias) + self._forcing(index.name if index else None)
 
     def order_hint(self, table: Table, column: str, pinned: Collection[str]) -> str:
         indexes = {index.name: index.columns for index in self._indexes_of(table)}

@@ -113,18 +113,14 @@ class PostgreSQL(SqlBackend):
         # Statements that are sent together share a transaction, and cost one round trip.
         settings = SETTINGS + INDEX_ORDER * in_index_order
         text = statement.text if self.connection.in_atomic_block else settings + statement.text
-        with self.translating_errors(), self.cursor() as cursor:
-            cursor.execute(text, statement.params)
-            while cursor.nextset():
-                pass
-            return list(cursor.fetchall())
+        return super().query(Sql(text, statement.params))
 
-    def execute(self, statement: Sql) -> int:
-        with self.translating_errors(), self.cursor() as cursor:
-            cursor.execute(statement.text, statement.params)
-            while cursor.nextset():
+    @contextmanager
+    def _executed(self, statement: Sql) -> Iterator[Any]:
+        with super()._executed(statement) as cursor:
+            while cursor.nextset():  # the last result is the statement's own
                 pass
-            return int(cursor.rowcount)
+            yield cursor
 
     def cursor(self) -> Any:
         from psycopg import ClientCursor

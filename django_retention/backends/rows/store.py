@@ -126,9 +126,8 @@ class Store(ABC):
         """Delete those that are expired at that very moment. Needs `self_contained`."""
 
     def commit_delete(self, rows: Span | Sequence[Key], limit: int) -> int:
-        """`delete_expired` as a transaction of its own, which is not durable."""
-        with self.transaction(durable=False):
-            return as_found(self.delete_expired(rows), limit)
+        """`delete_expired` as a transaction of its own, not durable. Only if `deletes_spans`."""
+        raise NotImplementedError
 
     @abstractmethod
     def expired(self, keys: Sequence[Key]) -> list[Key]: ...

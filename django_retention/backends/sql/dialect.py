@@ -89,11 +89,7 @@ class Dialect(Backend):
 
     def source(self, table: Table, columns: Sequence[str], alias: str = "") -> str:
         """The FROM item of a statement that locks rows it finds by these columns."""
-        return f"{self.quote(table.name)} {alias}".rstrip() + self.index_hint(table, columns)
-
-    def index_hint(self, table: Table, columns: Sequence[str]) -> str:
-        """What follows a table's name to insist on its index on these columns."""
-        return ""
+        return f"{self.quote(table.name)} {alias}".rstrip()
 
     def order_hint(self, table: Table, column: str, pinned: Collection[str]) -> str:
         """Insists on an index that gives rows in this order, when `pinned` each hold one value."""
@@ -121,14 +117,18 @@ class Dialect(Backend):
         return f"({', '.join(names)})"
 
     def query(self, statement: Sql, *, in_index_order: bool = False) -> list[Row]:
-        with self.translating_errors(), self.cursor() as cursor:
-            cursor.execute(statement.text, statement.params)
+        with self._executed(statement) as cursor:
             return list(cursor.fetchall())
 
     def execute(self, statement: Sql) -> int:
+        with self._executed(statement) as cursor:
+            return int(cursor.rowcount)
+
+    @contextmanager
+    def _executed(self, statement: Sql) -> Iterator[Any]:
         with self.translating_errors(), self.cursor() as cursor:
             cursor.execute(statement.text, statement.params)
-            return int(cursor.rowcount)
+            yield cursor
 
     def commit_deletes(self, statements: Sequence[Sql], limit: int) -> int:
         with self.transaction(durable=False):
