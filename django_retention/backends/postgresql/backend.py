@@ -125,7 +125,8 @@ class PostgreSQL(SqlBackend):
     def cursor(self) -> Any:
         from psycopg import ClientCursor
 
-        self.connection.ensure_connection()
+        # Only a client cursor takes several statements at once, and Django's need not be one.
+        super().cursor().close()
         with self.connection.wrap_database_errors:
             return self.connection.make_cursor(ClientCursor(self.connection.connection))
 

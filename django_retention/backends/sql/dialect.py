@@ -135,10 +135,9 @@ class Dialect(Backend):
             return as_found(sum(map(self.execute, statements)), limit)
 
     def cursor(self) -> Any:
-        # Never the debug cursor: under DEBUG its log would hold every key of every batch.
-        self.connection.ensure_connection()
-        with self.connection.wrap_database_errors:
-            return self.connection.make_cursor(self.connection.create_cursor())
+        # Django's own call runs the health check, and an engine such as django-tenants' chooses
+        # the schema in it. The debug wrapper is dropped, or its log would hold every key.
+        return self.connection.make_cursor(self.connection.cursor().cursor)
 
     @contextmanager
     def translating_errors(self) -> Iterator[None]:
