@@ -1,5 +1,6 @@
 """Ages and time limits. A value that could be read in two ways is refused."""
 
+import math
 import re
 from datetime import timedelta
 
@@ -7,95 +8,130 @@ from django.utils.translation import gettext as _
 
 from django_retention.config.faults import Code, Refusal
 
-LONGEST = timedelta(days=365_000)
+LONGEST = timedelta(days=365_250)
 UNITS = {
     spelling: length
     for length, spellings in {
         timedelta(milliseconds=1): "ms millisecond milliseconds",
         timedelta(seconds=1): "s sec secs second seconds",
-        timedelta(minutes=1): "m min mins minute minutes",
+        timedelta(minutes=1): "min mins minute minutes",
         timedelta(hours=1): "h hr hrs hour hours",
         timedelta(days=1): "d day days",
         timedelta(weeks=1): "w week weeks",
     }.items()
     for spelling in spellings.split()
 }
-DAYS_IN_CALENDAR_UNIT = {
-    **dict.fromkeys(["mo", "mon", "month", "months"], 30),
-    **dict.fromkeys(["y", "yr", "yrs", "year", "years"], 365),
+MONTHS_IN_UNIT = {
+    **dict.fromkeys(["mo", "mon", "month", "months"], 1),
+    **dict.fromkeys(["y", "yr", "yrs", "year", "years"], 12),
 }
+# The lengths of the 48 months from one leap year to the next.
+LEAP_CYCLE = [
+    days
+    for february in (29, 28, 28, 28)
+    for days in (31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
+]
 PATTERN = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,9})?)\s*([A-Za-z]*)")
 # "3.650 days" is ten years in much of the world.
 THOUSANDS = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
 def parse_duration(value: object) -> timedelta:
+    """Also reads Mastra's forms: `m` as minutes, and a bare number as milliseconds."""
+    return _parse(value, mastra_forms=True)
+
+
+def parse_age(value: object) -> timedelta:
+    """Refuses Mastra's forms, since Django's own ages are seconds and "18m" is often months."""
+    return _parse(value, mastra_forms=False)
+
+
+def _parse(value: object, *, mastra_forms: bool) -> timedelta:
     try:
-        duration = _parse(value)
+        duration = value if isinstance(value, timedelta) else _read(value, mastra_forms)
     except OverflowError:
-        duration = timedelta.max
+        raise _out_of_range() from None
     if not timedelta(0) <= duration <= LONGEST:
-        message = _("A duration must be between zero and 1,000 years.")
-        raise Refusal(Code.DURATION, message, _('Write one such as "30d".'))
+        raise _out_of_range()
     return duration
 
 
-def _parse(value: object) -> timedelta:
-    if isinstance(value, timedelta):
-        return value
+def _read(value: object, mastra_forms: bool) -> timedelta:
     if isinstance(value, int | float) and not isinstance(value, bool) and value == value:
-        return _bare_number(value)
+        return _bare_number(value, mastra_forms)
     if not isinstance(value, str) or not (match := PATTERN.fullmatch(value.strip())):
         raise _unreadable(value)
-    number, unit = float(match[1]), match[2]
-    if THOUSANDS.fullmatch(match[1]):
+    digits, number = match[1], float(match[1])
+    unit = "min" if match[2] == "m" and mastra_forms else match[2].lower()
+    if THOUSANDS.fullmatch(digits):
         raise Refusal(
             Code.DURATION,
             _("The dot in %r could mark thousands or a fraction.") % value,
             _('Write "%(whole)s" or "%(fraction)s".')
-            % {"whole": match[1].replace(".", "") + unit, "fraction": f"{match[1]}0{unit}"},
+            % {"whole": digits.replace(".", "") + unit, "fraction": f"{digits}0{unit}"},
         )
     if not unit:
-        return _bare_number(number)
-    if unit == "M":
-        hint = _('Write "%(minutes)gm" for minutes, or "%(days)gd" for about as many months.')
+        return _bare_number(number, mastra_forms)
+    if unit == "m":
+        hint = _('Write "%(minutes)smin" for minutes, or "%(days)dd" for months.')
         raise Refusal(
             Code.DURATION,
             _("%r could mean minutes or months.") % value,
-            hint % {"minutes": number, "days": number * 30},
+            hint % {"minutes": digits, "days": _most_days_in(number)},
         )
-    if days := DAYS_IN_CALENDAR_UNIT.get(unit.lower()):
+    if unit in MONTHS_IN_UNIT:
+        if (days := _most_days_in(number * MONTHS_IN_UNIT[unit])) > LONGEST.days:
+            raise _out_of_range()
         message = _("Months and years have no fixed length.")
-        raise Refusal(Code.DURATION, message, _('Write it in days: "%gd".') % (number * days))
-    if unit.lower() not in UNITS:
+        raise Refusal(Code.DURATION, message, _('Write "%dd", which is never shorter.') % days)
+    if unit not in UNITS:
         raise _unreadable(value)
-    return number * UNITS[unit.lower()]
+    return number * UNITS[unit]
 
 
-def _bare_number(number: float) -> timedelta:
+def _most_days_in(months: float) -> int:
+    """The length of the longest run of so many calendar months."""
+    cycles, rest = divmod(math.ceil(months), len(LEAP_CYCLE))
+    runs = (sum((LEAP_CYCLE * 2)[start : start + rest]) for start in range(len(LEAP_CYCLE)))
+    return cycles * sum(LEAP_CYCLE) + max(runs)
+
+
+def _bare_number(number: float, mastra_forms: bool) -> timedelta:
     duration = timedelta(milliseconds=number)
-    if duration < timedelta(0) or (duration and not duration % timedelta(hours=1)):
+    whole_hours = duration and not duration % UNITS["h"]
+    if not timedelta(0) <= duration <= LONGEST or (mastra_forms and whole_hours):
         return duration
     written = f"{number:.15g}"
+    possible = [unit for unit in ("d", "s", "ms") if number <= LONGEST / UNITS[unit]]
     raise Refusal(
         Code.DURATION,
         _("%s has no unit, and could be days, seconds or milliseconds.") % written,
-        _('Write "%(n)sd", "%(n)ss" or "%(n)sms".') % {"n": written},
+        _("Write the one that you mean: %s.") % ", ".join(f'"{written}{u}"' for u in possible),
     )
+
+
+def _out_of_range() -> Refusal:
+    message = _("A duration must be between zero and 1,000 years.")
+    return Refusal(Code.DURATION, message, _('Write one such as "30d".'))
 
 
 def _unreadable(value: object) -> Refusal:
     return Refusal(
         Code.DURATION,
         _("%.80r is not a duration.") % (value,),
-        _('Write a number and one unit (ms, s, m, h, d or w), such as "30d", or a timedelta.'),
+        _('Write a number and one unit (ms, s, min, h, d or w), such as "30d", or a timedelta.'),
     )
 
 
 def format_duration(duration: timedelta) -> str:
-    """The shortest spelling that `parse_duration` reads back."""
-    for unit in ("d", "h", "m", "s"):
+    """The shortest spelling that `parse_age` reads back."""
+    for unit in ("d", "h", "min", "s"):
         if duration >= UNITS[unit] and not duration % UNITS[unit]:
             return f"{duration // UNITS[unit]}{unit}"
     number = f"{duration / UNITS['ms']:.15g}"
     return f"{number}{'0' if THOUSANDS.fullmatch(number) else ''}ms" if duration else "0s"
+
+
+def format_limit(duration: timedelta) -> str:
+    """As time limits are usually written, with `m` for minutes."""
+    return format_duration(duration).replace("min", "m")

@@ -13,7 +13,7 @@ from django.utils.translation import gettext as _
 
 from django_retention.config import values
 from django_retention.config.anchors import find_anchor
-from django_retention.config.durations import parse_duration
+from django_retention.config.durations import parse_age, parse_duration
 from django_retention.config.faults import Code, Faults, Refusal, item_path
 from django_retention.config.filters import check_filter
 from django_retention.config.keep_last import Ranking, find_ranking, read_keep_last
@@ -23,6 +23,7 @@ from django_retention.config.tables import check_domain, concrete, find_labelled
 
 LARGEST_BATCH = 1_000_000
 TABLE_LABEL_PREFIX = "table:"
+MASTRA_PACKAGE = "django_retention.contrib.mastra."
 POLICY_EXAMPLE = '{"max_age": "30d"}'
 DOMAIN_EXAMPLE = f'{{"session": {POLICY_EXAMPLE}}}'
 RETENTION_EXAMPLE = f'{{"sessions": {DOMAIN_EXAMPLE}}}'
@@ -101,7 +102,7 @@ def _cascade(value: object) -> tuple[str, ...]:
 
 
 READERS: dict[str, values.Reader] = {
-    "max_age": parse_duration,
+    "max_age": parse_age,
     "batch_size": _batch_size,
     "anchor": values.text,
     "epoch": values.optional(values.choice("s", "ms")),
@@ -138,17 +139,19 @@ def parse_policies(
 def _parse_key(
     domain: str, key: str, raw: object, path: str, standing: Sequence[Policy] | None, faults: Faults
 ) -> list[Policy]:
-    stated = values.read_options(raw, READERS, path, POLICY_EXAMPLE, faults)
-    policies = []
+    declared: list[Declaration] = []
     with faults.at(path):
         declared = find_tables(domain, key)
-        if not isinstance(raw, Mapping):
-            return []
-        written = {find(name, READERS) for name in raw if isinstance(name, str)}
-        unreadable = written - {None, *stated}
+    stated = values.read_options(raw, _readers(raw, declared), path, POLICY_EXAMPLE, faults)
+    if not isinstance(raw, Mapping):
+        return []
+    written = {find(name, READERS) for name in raw if isinstance(name, str)}
+    unreadable = written - {None, *stated}
+    policies = []
+    with faults.at(path):
         for declaration in declared:
             options = _merged(_inherited(declaration, standing or ()), stated)
-            if "max_age" not in written:
+            if "max_age" not in {*written, *options}:
                 hint = _("For example: %s") % POLICY_EXAMPLE
                 faults.add(path, Refusal(Code.DURATION, _("`max_age` is required."), hint))
             _check_filters(declaration, options, path, faults)
@@ -161,10 +164,19 @@ def _parse_key(
                 full["keep_last"] = find_ranking(
                     declaration.model, full["anchor"], full["keep_last"]
                 )
-            if "max_age" in stated and not unreadable:
+            if "max_age" in options and not unreadable:
                 about = {"path": path, "stated": options, "one_off": standing is not None}
                 policies.append(Policy(declaration=declaration, **{"epoch": None, **about, **full}))
     return policies
+
+
+def _readers(raw: object, declared: Sequence[Declaration]) -> Mapping[str, values.Reader]:
+    """An age may have Mastra's forms under Mastra's spelling of the key, or on its tables."""
+    spelt = isinstance(raw, Mapping) and any(str(name).strip() == "maxAge" for name in raw)
+    modules = (concrete(each.model).__module__ for each in declared)
+    if spelt or any(module.startswith(MASTRA_PACKAGE) for module in modules):
+        return {**READERS, "max_age": parse_duration}
+    return READERS
 
 
 def _merged(base: Mapping[str, Any], stated: Mapping[str, Any]) -> dict[str, Any]:

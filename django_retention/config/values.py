@@ -7,7 +7,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from django_retention.config.faults import Code, Faults, Refusal
-from django_retention.config.names import entries, find, suggest
+from django_retention.config.names import entries, find, fold, suggest
 from django_retention.config.types import RetentionOptions, RetentionPolicy
 
 Reader = Callable[[Any], Any]
@@ -16,6 +16,8 @@ BOOLEANS = {
     **dict.fromkeys(["true", "yes", "on", "1"], True),
     **dict.fromkeys(["false", "no", "off", "0"], False),
 }
+# Their nearest spellings, `max_age` and `batch_size`, mean something else.
+SIZE_CAPS = {"maxsize", "maxbytes", "maxcount", "maxentries", "maxrecords", "maxitems", "cap"}
 
 
 def read_options(
@@ -34,8 +36,15 @@ def read_options(
 def _instead(name: str, readers: Mapping[str, Reader]) -> str:
     if find(name, RetentionPolicy.__annotations__):
         return _("It belongs in a table's policy, in RETENTION.")
-    if find(name, RetentionOptions.__annotations__):
+    if found := find(name, RetentionOptions.__annotations__):
+        if found == "max_rows":
+            return _(
+                "It limits the rows that one call deletes, not those that a table keeps, and "
+                "belongs in RETENTION_OPTIONS. A policy has no cap on rows: give it a `max_age`."
+            )
         return _("It belongs in RETENTION_OPTIONS.")
+    if fold(name) in SIZE_CAPS:
+        return _("There is no cap on a table's size: rows go by their age, which is `max_age`.")
     return suggest(name, readers)
 
 

@@ -17,8 +17,8 @@ from django_retention import prune, register, reserve
 from django_retention.config.faults import Code, Faults
 from django_retention.config.options import ARGUMENT_READERS
 from django_retention.config.policies import READERS
-from django_retention.config.settings import read_options, read_policies
-from tests.core.helpers import policy
+from django_retention.config.settings import read_options, read_policies, standing_policies
+from tests.core.helpers import fill, left, policy
 from tests.testapp import models as m
 
 ROOT = Path(__file__).parents[2]
@@ -46,7 +46,9 @@ def found():
         ({"testapp.Event": {}}, "E002", '"testapp": {"Event": {...}}'),
         ({"django.contrib.sessions": {}}, "E002", "label, `sessions`"),
         ({"memory": {}}, "E002", "django_retention.contrib.mastra"),
-        (event(maxRows=5), "E003", "belongs in RETENTION_OPTIONS"),
+        (event(maxBatches=5), "E003", "belongs in RETENTION_OPTIONS"),
+        (event(maxRows=5), "E003", "one call deletes, not those that a table keeps"),
+        (event(max_size="5GB"), "E003", "no cap on a table's size"),
         *((event(**{name: " "}), "E006", "None") for name in ("archive", "database", "keep_last")),
         (event(filter=""), "E008", "'' cannot be imported"),
         ({m.Event: {}}, "E001", "Keys must be strings"),
@@ -56,6 +58,8 @@ def found():
         (event(maxAge="1d"), "E004", "`max_age` is the same key"),
         ({"sessions": {"session": {}}}, "E005", "`max_age` is required"),
         (event(max_age=30), "E005", '"30d"'),
+        (event(max_age=500 * 86400), "E005", '"43200000s"'),
+        (event(max_age="18m"), "E005", '"18min"'),
         *((event(batch_size=size), "E006", "1 to 1_000_000") for size in WRONG_SIZES),
         (event(signals="maybe"), "E006", "True or False"),
         (event(strategy="partition"), "E006", "Did you mean `partitions`?"),
@@ -132,6 +136,23 @@ def test_values_from_an_env_file(settings, tmp_path):
     assert (options.grace.days, options.max_duration.seconds) == (2, 600)
 
 
+@pytest.mark.parametrize(("age", "minutes"), [("18m", 18), (3_600_000, 60)])
+def test_mastras_forms_of_an_age_are_read_under_its_spelling_of_the_key(settings, age, minutes):
+    settings.RETENTION = {"sessions": {"session": {"maxAge": age}}}
+    (read,) = standing_policies()
+    assert read.max_age.total_seconds() == minutes * 60
+
+
+@pytest.mark.databases("sqlite")
+@pytest.mark.django_db(databases=["default", "other"])
+def test_a_call_may_restate_the_database_alone(settings):
+    settings.RETENTION = event(filter={"n__gt": 0})
+    for alias in ("default", "other"):
+        fill(m.Event, 2, 1, using=alias)
+    prune(retention={"testapp": {"Event": {"database": "other"}}})
+    assert (left(m.Event), left(m.Event, "other")) == ([0, 1, 2], [0, 2])
+
+
 def test_declared_names(settings):
     register(m.Event, anchor="at", domain="log", key="good")
     register(m.Event, anchor="at", domain="log", key="bad")
@@ -158,7 +179,7 @@ def test_declared_names(settings):
         ({"dry": True}, "Did you mean `dry_run`?"),
         ({"batch_size": 5}, "belongs in a table's policy"),
         ({"cancel": True}, "threading.Event"),
-        ({"retention": {"testapp": {"Event": {"batch_size": 1}}}}, "`max_age` is required"),
+        ({"retention": {"sessions": {"session": {"batch_size": 1}}}}, "`max_age` is required"),
     ],
 )
 def test_wrong_arguments_are_refused_before_any_query(settings, arguments, words):

@@ -1,11 +1,12 @@
+import re
 from contextlib import suppress
-from datetime import timedelta
+from datetime import date, timedelta
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from django_retention.config.durations import LONGEST, format_duration, parse_duration
+from django_retention.config.durations import LONGEST, format_duration, parse_age, parse_duration
 from django_retention.config.faults import Refusal
 from django_retention.config.windows import parse_window
 
@@ -27,12 +28,13 @@ def test_accepted(written, hours):
     ("written", "hint"),
     [
         (30, '"30d"'), (0, '"0s"'), ("30", '"30d"'), (2592000, '"2592000s"'),
-        ("6M", '"180d"'), ("6 months", '"180d"'), ("1y", '"365d"'), ("1.000d", '"1000d"'),
+        ("6M", '"184d"'), ("6 months", '"184d"'), ("1y", '"366d"'), ("1.000d", '"1000d"'),
         *(
             (value, '"30d"')
             for value in (
                 "-1d", -3600000, timedelta(days=-1), True, None, "", "d", "1d 2h", "1,5h",
-                "1e3s", "9" * 18 + "w", 1e300, float("nan"), float("inf"), 10**400, ["30d"],
+                "1e3s", "1001y", "9" * 18 + "w", 1e300, float("nan"), float("inf"), 10**400,
+                ["30d"],
             )
         ),
     ],
@@ -48,7 +50,43 @@ def test_refused_with_what_to_write(written, hint):
 @given(st.integers(0, LONGEST // timedelta(milliseconds=1) // 100))
 def test_a_formatted_duration_reads_back(milliseconds):
     duration = timedelta(milliseconds=milliseconds)
-    assert parse_duration(format_duration(duration)) == duration
+    assert parse_age(format_duration(duration)) == duration
+
+
+def test_minutes_are_printed_as_an_age_may_be_written():
+    assert format_duration(timedelta(minutes=18)) == "18min"
+    assert parse_age("18min") == parse_age("18 Minutes") == timedelta(minutes=18)
+
+
+@pytest.mark.parametrize(
+    ("written", "offered"),
+    [
+        ("18m", ["18min", "550d"]),
+        (" 18 M", ["18min", "550d"]),
+        (30, ["30d", "30s", "30ms"]),
+        (86_400_000, ["86400000s", "86400000ms"]),
+        ("86400000", ["86400000s", "86400000ms"]),
+        (100 * 365 * 86400.0, ["3153600000s", "3153600000ms"]),
+        ("7 years", ["2557d"]),
+        ("1.5y", ["550d"]),
+        ("1000y", ["365250d"]),
+    ],
+)
+def test_an_ambiguous_age_is_refused_with_ages_that_are_accepted(written, offered):
+    with pytest.raises(Refusal) as refusal:
+        parse_age(written)
+    assert re.findall('"(.+?)"', refusal.value.hint) == offered
+    assert all(map(parse_age, offered))
+
+
+@pytest.mark.parametrize("months", [*range(1, 26), 47, 48, 49, 84, 120])
+def test_the_days_offered_for_months_are_the_longest_that_they_can_be(months):
+    def first_day(month):
+        return date(2020 + month // 12, month % 12 + 1, 1)
+
+    longest = max(first_day(start + months) - first_day(start) for start in range(96))
+    with pytest.raises(Refusal, match=f'"{longest.days}d"'):
+        parse_age(f"{months} months")
 
 
 @settings(derandomize=True, max_examples=500)
@@ -58,8 +96,9 @@ def test_a_formatted_duration_reads_back(milliseconds):
     )
 )
 def test_anything_is_a_value_or_a_refusal(value):
-    with suppress(Refusal):
-        assert timedelta(0) <= parse_duration(value) <= LONGEST
+    for parse in (parse_duration, parse_age):
+        with suppress(Refusal):
+            assert timedelta(0) <= parse(value) <= LONGEST
     with suppress(Refusal):
         window = parse_window(value)
         assert window.opens in window

@@ -37,7 +37,7 @@ def test_a_running_request_stays_and_a_killed_one_goes(prune_at):
     Request.objects.create(path="/running", start_time=ago(minutes=5))
     Request.objects.create(path="/killed", start_time=ago(2))
 
-    prune_at("1m", "silk", "request")
+    prune_at("1min", "silk", "request")
 
     assert column(Request, "path") == {"/running"}
 
