@@ -14,6 +14,7 @@ class PruneResult:
     key: str
     table: str
     database: str
+    schema: str | None = None
     cutoff: datetime
     deleted: int
     skipped: int

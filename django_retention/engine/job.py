@@ -7,6 +7,7 @@ from datetime import datetime
 from django_retention.backends.base import Batch, Pruner
 from django_retention.config.policies import Policy
 from django_retention.plan.graph import Edge, Graph, Table
+from django_retention.plan.target import Target
 from django_retention.reasons import Reason
 from django_retention.results import PruneResult
 
@@ -17,6 +18,7 @@ class Job:
     alias: str
     graph: Graph
     planned_cutoff: datetime
+    target: Target | None = None  # none if its database could not be reached
     pruner: Pruner | None = None  # none if the table could not even be planned
     started: bool = False
     finished: bool = False
@@ -61,6 +63,7 @@ class Job:
                 key=self.policy.key,
                 table=table.name,
                 database=self.alias,
+                schema=self.target.schema if self.target else None,
                 cutoff=self.cutoff,
                 deleted=self.deleted[table],
                 skipped=self.skipped.total() if table == root else 0,

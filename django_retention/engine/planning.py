@@ -24,6 +24,7 @@ from django_retention.plan.plans import (
     in_pruning_order,
 )
 from django_retention.plan.relations import build_graph
+from django_retention.plan.target import Target
 from django_retention.reasons import Reason
 
 
@@ -73,6 +74,7 @@ class Planner:
         self.faults = faults
         self.host_time = current_time()
         self.times: dict[str, datetime] = {}
+        self.targets: dict[str, Target] = {}
 
     def static_jobs(self, policies: Sequence[Policy]) -> list[Job]:
         jobs = []
@@ -100,6 +102,7 @@ class Planner:
         policy = job.policy
         if not self.run.options.dry_run:
             backend.check_can_commit()
+        target = job.target = self._target(job.alias)
         available = policy.declaration.available
         if available and not available(backend.connection):
             return None
@@ -111,7 +114,19 @@ class Planner:
         job.graph = build_graph(policy, backend.connection, backend.foreign_keys)
         check_one_database(job.graph, job.alias)
         guards = guards_of(policy)
-        return Plan(policy=policy, alias=job.alias, expiry=expiry, graph=job.graph, guards=guards)
+        return Plan(
+            policy=policy,
+            alias=job.alias,
+            target=target,
+            expiry=expiry,
+            graph=job.graph,
+            guards=guards,
+        )
+
+    def _target(self, alias: str) -> Target:
+        if alias not in self.targets:
+            self.targets[alias] = Target.current(alias)
+        return self.targets[alias]
 
     def _now(self, alias: str, backend: Backend) -> datetime:
         """The earlier of the two clocks, so that one running ahead makes no young row old."""

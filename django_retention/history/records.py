@@ -38,7 +38,7 @@ def run_fields(run: Run, origin: Origin, *, indexes_only: bool) -> dict[str, Any
 def identity_fields(job: Job) -> dict[str, Any]:
     return {
         "policy": job.policy.name,
-        "database": job.alias,
+        **(job.target.columns if job.target else {"database": job.alias}),
         "table": job.graph.root.name,
         "options": _in_force(job.policy),
     }

@@ -4,8 +4,10 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from django_retention.models.targets import Targeted
 
-class Pause(models.Model):
+
+class Pause(Targeted):
     """While it exists, nothing is deleted from its table or, if it names none, from any."""
 
     id = models.CharField(primary_key=True, max_length=64, editable=False)

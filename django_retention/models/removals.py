@@ -4,8 +4,10 @@ import uuid
 
 from django.db import models
 
+from django_retention.models.targets import Targeted
 
-class PendingRemoval(models.Model):
+
+class PendingRemoval(Targeted):
     """The files of one deleted batch, until they have been removed from their storage."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)

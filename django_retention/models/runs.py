@@ -8,6 +8,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from django_retention.history.clock import server_seconds
+from django_retention.models.targets import Targeted
 from django_retention.reasons import Reason
 
 
@@ -82,7 +83,7 @@ class PruneRun(Record):
         return Outcome.STOPPING if self.stop_requested_at else Outcome.RUNNING
 
 
-class TableRun(Record):
+class TableRun(Record, Targeted):
     """One policy table's share of a run. `deleted` includes the rows that went with its own."""
 
     run = models.ForeignKey(PruneRun, models.CASCADE, related_name="tables")

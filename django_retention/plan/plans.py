@@ -17,6 +17,7 @@ from django_retention.config.tables import concrete, find_labelled
 from django_retention.plan.expiry import Expiry
 from django_retention.plan.graph import Graph, Table
 from django_retention.plan.relations import table_of
+from django_retention.plan.target import Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +40,7 @@ class KeepLast(Guard):
 class Plan:
     policy: Policy
     alias: str
+    target: Target = None  # type: ignore[assignment]
     expiry: Expiry
     graph: Graph
     guards: tuple[Guard, ...]
