@@ -52,6 +52,13 @@ class Refusal(ImproperlyConfigured):
         return f"{self.message} {self.hint}"
 
 
+class LateRefusal(Refusal):
+    """Fails the system checks and every prune, but not start-up.
+
+    For what can go wrong while our settings stay the same, as when another app's models change.
+    """
+
+
 class Fault(NamedTuple):
     path: str
     refusal: Refusal
@@ -83,6 +90,10 @@ class Faults:
     def raise_if_any(self) -> None:
         if self._found:
             raise ImproperlyConfigured("\n".join(self._found))
+
+    def raise_if_malformed(self) -> None:
+        if not all(isinstance(fault.refusal, LateRefusal) for fault in self):
+            self.raise_if_any()
 
 
 def item_path(path: str, key: object) -> str:

@@ -24,6 +24,7 @@ from django_retention.config.tables import check_domain, concrete, find_labelled
 LARGEST_BATCH = 1_000_000
 TABLE_LABEL_PREFIX = "table:"
 MASTRA_PACKAGE = "django_retention.contrib.mastra."
+DECLARABLE = ("anchor", "epoch", "strategy", "bypass_delete")
 POLICY_EXAMPLE = '{"max_age": "30d"}'
 DOMAIN_EXAMPLE = f'{{"session": {POLICY_EXAMPLE}}}'
 RETENTION_EXAMPLE = f'{{"sessions": {DOMAIN_EXAMPLE}}}'
@@ -43,6 +44,7 @@ class Policy:
     filter: FilterSource | None = None
     cascade: tuple[str, ...] = ()
     signals: bool = True
+    bypass_delete: bool = False
     database: str | None = None
     create_index: bool = True
     archive: str | None = None
@@ -109,6 +111,7 @@ READERS: dict[str, values.Reader] = {
     "filter": lambda source: source,
     "cascade": _cascade,
     "signals": values.boolean,
+    "bypass_delete": values.boolean,
     "database": values.safeguard(database_alias),
     "strategy": values.choice("rows", "partitions", "ttl"),
     "create_index": values.boolean,
@@ -157,8 +160,7 @@ def _parse_key(
             _check_filters(declaration, options, path, faults)
             if unreadable & {"anchor", "epoch"}:
                 continue
-            defaults = {"anchor": declaration.anchor, "epoch": declaration.epoch}
-            full = _merged({**defaults, "strategy": declaration.strategy}, options)
+            full = _merged({name: getattr(declaration, name) for name in DECLARABLE}, options)
             full["anchor"] = find_anchor(declaration.model, full["anchor"], full.get("epoch"))
             if full.get("keep_last"):
                 full["keep_last"] = find_ranking(

@@ -36,6 +36,7 @@ class Declaration(NamedTuple):
     follow: tuple[Any, ...] = ()
     after: tuple[str, ...] = ()
     strategy: Strategy = "rows"
+    bypass_delete: bool = False
     available: Callable[[BaseDatabaseWrapper], bool] | None = None
     companions: Callable[[BaseDatabaseWrapper], Iterable[Companion]] | None = None
 
@@ -61,6 +62,7 @@ def register(
     follow: Iterable[Any] = (),
     after: Iterable[str] = (),
     strategy: Strategy = "rows",
+    bypass_delete: bool = False,
     available: Callable[[BaseDatabaseWrapper], bool] | None = None,
     companions: Callable[[BaseDatabaseWrapper], Iterable[Companion]] | None = None,
 ) -> None:
@@ -77,6 +79,7 @@ def register(
         follow=tuple(follow),
         after=(after,) if isinstance(after, str) else tuple(after),
         strategy=strategy,
+        bypass_delete=bypass_delete,
         available=available,
         companions=companions,
     )

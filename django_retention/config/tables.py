@@ -72,7 +72,12 @@ def _declaration_of(model: type[Model]) -> Declaration:
         return Declaration(model=model, domain=model._meta.app_label, key=model.__name__)
     if declared[0].model is model:
         return declared[0]
-    return declared[0]._replace(model=model, domain=model._meta.app_label, key=model.__name__)
+    return declared[0]._replace(
+        model=model,
+        domain=model._meta.app_label,
+        key=model.__name__,
+        bypass_delete=declared[0].bypass_delete and model.delete is declared[0].model.delete,
+    )
 
 
 def _models_of(domain: str) -> dict[str, type[Model]]:

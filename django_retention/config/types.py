@@ -22,6 +22,7 @@ class RetentionPolicy(TypedDict, total=False):
     filter: FilterSource | None
     cascade: Sequence[str]
     signals: bool
+    bypass_delete: bool
     database: str | None
     strategy: Strategy
     create_index: bool

@@ -16,6 +16,8 @@ def declare(app: AppConfig) -> None:
         # The schema cascades to these; the protection keeps that from ever happening.
         cascade=[f"{app.label}.{name}" for name in ("Comment", "CommentReply", "TaskState")],
         protect=partial(needed_revisions, app),
+        # Its delete() only moves comments, and a revision that has any stays.
+        bypass_delete=True,
     )
     for name in ("PageLogEntry", "ModelLogEntry"):
         register_if_present(
