@@ -12,7 +12,7 @@ from typing import Any
 
 from django.db.models import Field, Model, Q, QuerySet
 
-from django_retention.config.durations import format_duration
+from django_retention.config.durations import format_duration, format_limit
 from django_retention.config.policies import Policy
 from django_retention.engine.job import Job
 from django_retention.engine.run import Run
@@ -89,6 +89,7 @@ def _process_user() -> str:
 def _in_force(policy: Policy) -> dict[str, Any]:
     declared = policy.declaration
     options = {each.name: getattr(policy, each.name) for each in fields(policy)}
+    options["max_age"] = format_duration(policy.max_age)
     options |= {"declared_filter": declared.filter, "protect": declared.protect}
     options |= {"model": policy.model._meta.label, "cascade": [*declared.cascade, *policy.cascade]}
     return {
@@ -106,7 +107,7 @@ def _plain(value: Any) -> Any:
         case int() | float() if abs(value) < 2**53 and math.isfinite(value):
             return value
         case timedelta():
-            return format_duration(value) if value >= timedelta() else str(value)
+            return format_limit(value) if value >= timedelta() else str(value)
         case Q():
             return {"NOT " * value.negated + value.connector: _plain(value.children)}
         case Mapping():
