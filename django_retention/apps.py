@@ -5,7 +5,7 @@ from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
 
 from django_retention import migrating
-from django_retention.checks import check_databases, check_settings, find_faults
+from django_retention.checks import check_databases, check_settings, check_start_up
 from django_retention.presets import register_installed
 
 
@@ -21,5 +21,4 @@ class RetentionConfig(AppConfig):
         checks.register(check_databases, checks.Tags.database)
         pre_migrate.connect(migrating.before_migrations)
         post_migrate.connect(migrating.after_migrations)
-        # Web servers and workers run no system checks.
-        find_faults().raise_if_any()
+        check_start_up()

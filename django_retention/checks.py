@@ -1,17 +1,18 @@
-"""The system checks, and what start-up can know to be wrong without a query."""
+"""The system checks, and the part of them that stops start-up."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from django.apps import apps
 from django.core.checks import CheckMessage, Error
+from django.core.exceptions import FieldDoesNotExist
 from django.db import connections, router
 from django.utils.translation import gettext as _
 
 from django_retention.backends import backend_for, is_mongodb, strategy_refusal
 from django_retention.config.faults import Code, Faults, Refusal
 from django_retention.config.policies import Policy
-from django_retention.config.settings import read_options, read_policies
+from django_retention.config.settings import read_options, read_policies, standing_options
 from django_retention.plan.relations import build_graph
 
 HISTORY_SETTINGS = """
@@ -29,11 +30,19 @@ class RetentionRouter:
 """
 
 
+def check_start_up() -> None:
+    """Web servers run no system checks. A malformed setting stops them, and no model does."""
+    faults = Faults()
+    read_policies(faults)
+    standing_options(faults)
+    faults.raise_if_malformed()
+
+
 def find_faults() -> Faults:
     faults = Faults()
     for policy in read_policies(faults):
         with faults.at(policy.path):
-            build_graph(policy)
+            _check_relations(policy)
     read_options(faults)
     return faults
 
@@ -69,6 +78,14 @@ def check_history_engine(faults: Faults) -> None:
             hint = _("Route them to another database, and run migrate for it. For example:")
             refusal = Refusal(Code.DJONGO_HISTORY, message % alias, hint + HISTORY_SETTINGS)
             faults.add("DATABASE_ROUTERS", refusal)
+
+
+def _check_relations(policy: Policy) -> None:
+    try:
+        build_graph(policy)
+    except (FieldDoesNotExist, AttributeError, ValueError) as error:  # a field that is half written
+        message = _("A relation to this table is broken: %s") % error
+        raise Refusal(Code.RELATION, message, _("Correct the field.")) from error
 
 
 def _check_engine(policy: Policy) -> None:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from django.db.models import Model, Q
+from django.core.exceptions import FieldDoesNotExist
+from django.db.models import Field, Model, Q
 from django.db.models.constants import LOOKUP_SEP
 from django.db.models.sql import Query
 from django.utils.module_loading import import_string
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.faults import Code, LateRefusal, Refusal
 from django_retention.config.registry import FilterSource
 
 FIELDS_THAT_HOLD_LISTS = {"JSONField", "ArrayField", "CompositePrimaryKey"}
@@ -70,7 +71,8 @@ def _checked(model: type[Model], condition: Q) -> Q:
     except Exception as error:  # each field and lookup raises its own kind
         message = _("Django cannot apply this filter: %s") % error
         hint = _("Try it with %s.objects.filter().") % model.__name__
-        raise Refusal(Code.FILTER, message, hint) from error
+        kind = Refusal if _reads_own_fields(model, condition) else LateRefusal
+        raise kind(Code.FILTER, message, hint) from error
     for join in query.alias_map.values():
         field = getattr(join, "join_field", None)
         if field is not None and (field.one_to_many or field.many_to_many):
@@ -87,6 +89,26 @@ def _lookups(condition: Q) -> Iterator[tuple[str, Any]]:
             yield from _lookups(child)
         elif isinstance(child, tuple):
             yield child
+
+
+def _reads_own_fields(model: type[Model], condition: Q) -> bool:
+    """Whether no change to another model can have broken the filter."""
+
+    def is_own(lookup: str, value: object) -> bool:
+        name, *rest = lookup.split(LOOKUP_SEP)
+        if hasattr(value, "resolve_expression"):
+            return False
+        try:
+            return not model._meta.get_field(name).is_relation
+        except FieldDoesNotExist:  # a typo, or the reverse of a relation that was removed
+            return not rest or (rest[0] != "isnull" and rest[0] in Field.get_lookups())
+
+    return all(
+        _reads_own_fields(model, child)
+        if isinstance(child, Q)
+        else isinstance(child, tuple) and is_own(*child)
+        for child in condition.children
+    )
 
 
 def _check_lookup(query: Query, lookup: str, value: object) -> None:
@@ -108,7 +130,7 @@ def _check_lookup(query: Query, lookup: str, value: object) -> None:
 
 
 def _to_many(lookup: str) -> Refusal:
-    return Refusal(
+    return LateRefusal(
         Code.FILTER,
         _("`%s` crosses a to-many relation: one related row would decide for all.") % lookup,
         _("Say which you mean with Exists() or ~Exists(), in a function that returns a Q."),

@@ -38,20 +38,24 @@ ARGUMENT_READERS: dict[str, values.Reader] = {
     "window": values.optional(parse_window),
     "max_replica_lag": values.optional(parse_duration),
 }
+SETTING_READERS: dict[str, values.Reader] = {
+    **ARGUMENT_READERS,
+    "enabled": values.boolean,
+    "grace": values.optional(parse_duration),
+}
+EXAMPLE = '{"max_duration": "10m"}'
 
 
-def parse_options(setting: object, arguments: Mapping[str, Any], faults: Faults) -> Options:
+def parse_options(setting: object, faults: Faults) -> Options:
+    stated = values.read_options(setting, SETTING_READERS, "RETENTION_OPTIONS", EXAMPLE, faults)
+    return Options(**{name: value for name, value in stated.items() if value is not None})
+
+
+def with_arguments(options: Options, arguments: Mapping[str, Any], faults: Faults) -> Options:
     """An argument that is `None` leaves the setting in force."""
-    example = '{"max_duration": "10m"}'
-    readers = {
-        **ARGUMENT_READERS,
-        "enabled": values.boolean,
-        "grace": values.optional(parse_duration),
-    }
-    defaults = values.read_options(setting, readers, "RETENTION_OPTIONS", example, faults)
     readers = {**ARGUMENT_READERS, "dry_run": values.boolean}
-    given = values.read_options(arguments, readers, "arguments", example, faults)
-    layers = (*defaults.items(), *given.items())
-    chosen = {name: value for name, value in layers if value is not None}
-    ignored = NOT_FOR_A_DRY_RUN if chosen.get("dry_run") else ()
-    return Options(**{name: value for name, value in chosen.items() if name not in ignored})
+    given = values.read_options(arguments, readers, "arguments", EXAMPLE, faults)
+    chosen = {name: value for name, value in given.items() if value is not None}
+    if chosen.get("dry_run"):
+        chosen |= {name: Options._field_defaults[name] for name in NOT_FOR_A_DRY_RUN}
+    return options._replace(**chosen)

@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from django_retention.config import values
 from django_retention.config.anchors import find_anchor
 from django_retention.config.durations import parse_age, parse_duration
-from django_retention.config.faults import Code, Faults, Refusal, item_path
+from django_retention.config.faults import Code, Faults, LateRefusal, Refusal, item_path
 from django_retention.config.filters import check_filter
 from django_retention.config.keep_last import Ranking, find_ranking, read_keep_last
 from django_retention.config.names import entries, find, fold, suggest
@@ -99,7 +99,8 @@ def _cascade(value: object) -> tuple[str, ...]:
     for label in labels:
         if not label.startswith(TABLE_LABEL_PREFIX) and not find_labelled(label):
             hint = suggest(label, (model._meta.label for model in apps.get_models()))
-            raise Refusal(Code.CASCADE, _("No installed model is labelled `%s`.") % label, hint)
+            message = _("No installed model is labelled `%s`.") % label
+            raise LateRefusal(Code.CASCADE, message, hint)
     return labels
 
 

@@ -9,12 +9,19 @@ from django.utils.translation import gettext as _
 from django_retention.config import values
 from django_retention.config.faults import Code, Faults, Refusal
 from django_retention.config.names import fold, suggest
-from django_retention.config.options import Options, parse_options
+from django_retention.config.near_misses import check_setting_names
+from django_retention.config.options import Options, parse_options, with_arguments
 from django_retention.config.policies import Policy, parse_policies
 
 
 def read_options(faults: Faults, arguments: Mapping[str, Any] | None = None) -> Options:
-    return parse_options(getattr(settings, "RETENTION_OPTIONS", {}), arguments or {}, faults)
+    options = standing_options(faults)
+    check_setting_names(options, faults)
+    return with_arguments(options, arguments or {}, faults)
+
+
+def standing_options(faults: Faults) -> Options:
+    return parse_options(getattr(settings, "RETENTION_OPTIONS", {}), faults)
 
 
 def read_policies(faults: Faults, retention: object = None, only: object = None) -> list[Policy]:
@@ -29,9 +36,13 @@ def read_policies(faults: Faults, retention: object = None, only: object = None)
 
 
 def standing_policies(only: Sequence[str] | None = None) -> list[Policy]:
+    """For showing, not for pruning: it leaves out a policy that the models make unreadable."""
     faults = Faults()
     policies = read_policies(faults, only=only)
-    faults.raise_if_any()
+    if only is None:
+        faults.raise_if_malformed()
+    else:
+        faults.raise_if_any()
     return policies
 
 

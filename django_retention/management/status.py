@@ -31,7 +31,8 @@ COLOURS = {
 
 def print_report(console: Console, report: Report) -> None:
     if not report.tables:
-        console.print(_("There is no policy yet. `retention_status --suggest` proposes some."))
+        nothing = _("There is no policy yet. `retention_status --suggest` proposes some.")
+        console.print("\n".join(report.refusals) or nothing, soft_wrap=True)
         return
     table = table_with(_("Policy"), _("State"), _("Age"), _("Cutoff"))
     table.add_column(_("Expired rows"), justify="right")

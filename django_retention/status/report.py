@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from django_retention.config.faults import Faults
 from django_retention.config.policies import Policy
-from django_retention.config.settings import read_options
+from django_retention.config.settings import read_options, read_policies
 from django_retention.history.controls import EVERYTHING, pause_of
 from django_retention.history.database import bare
 from django_retention.models import Hold
@@ -28,6 +28,7 @@ class Report:
     tables: list[TableStatus]
     activity: Activity
     enabled: bool
+    refusals: list[str]  # faults in the settings that did not stop start-up
 
     @property
     def by_state(self) -> list[tuple[State, list[TableStatus]]]:
@@ -46,6 +47,7 @@ class Report:
     @property
     def remarks(self) -> list[str]:
         remarks = [] if self.enabled else [_("RETENTION_OPTIONS has disabled all runs.")]
+        remarks += self.refusals
         if self.paused:
             remarks.append(describe_pause(self.activity.pulse.pauses[EVERYTHING]))
         return remarks
@@ -53,7 +55,9 @@ class Report:
     @property
     def problems(self) -> list[str]:
         named = [f"{each.label}: {text}" for each in self.tables for text in each.problems]
-        return [self.error, *named] if self.error else named
+        if not (self.tables or self.refusals):
+            named.append(_("RETENTION has no policy, so nothing is being pruned."))
+        return [*filter(None, [self.error]), *self.refusals, *named]
 
 
 def build_report(
@@ -64,8 +68,10 @@ def build_report(
     reached: Collection[str] = (),
 ) -> Report:
     faults = Faults()
+    read_policies(faults)
     options = read_options(faults)
-    faults.raise_if_any()
+    faults.raise_if_malformed()
+    refusals = [_("Every prune is refused. %s") % f"{path}: {why}" for path, why in faults]
     grace = options.grace if grace is None else grace
     activity = read_activity(policies, limits.total, reached)
     measured = survey(
@@ -88,7 +94,7 @@ def build_report(
         )
         for policy in shown
     ]
-    return Report(tables=tables, activity=activity, enabled=options.enabled)
+    return Report(tables=tables, activity=activity, enabled=options.enabled, refusals=refusals)
 
 
 def _holds_on(policy: Policy, holds: Sequence[Hold]) -> list[Hold]:

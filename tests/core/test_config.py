@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import environ
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 
 import django_retention
 from django_retention import prune, register, reserve
+from django_retention.checks import check_start_up
 from django_retention.config.faults import Code, Faults
 from django_retention.config.options import ARGUMENT_READERS
 from django_retention.config.policies import READERS
@@ -216,11 +218,88 @@ def test_any_setting_is_a_policy_or_a_fault(options, anything):
     read_options(faults, options)
 
 
-def start_up(tmp_path, retention, script="pass"):
+POLICIES = {"sessions": {"session": {"max_age": "1d"}}}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [
+        *(
+            (name, {"Enabled": "off"}, "Put {'enabled': 'off'} in RETENTION_OPTIONS")
+            for name in (
+                "RETENTION_OPTION", "RETENTION_OPTOINS", "RETENSION_OPTIONS", "RETENTIONOPTIONS",
+                "DJANGO_RETENTION_OPTIONS", "RETENTION_SETTINGS", "DJANGO_RETENTION",
+            )
+        ),
+        ("RETENTION_ENABLED", False, "{'enabled': False}"),
+        ("ENABLE_RETENTION", "0", "{'enabled': '0'}"),
+        ("RETENTION_DISABLED", True, "{'enabled': False}"),
+        ("RETENTION_DRY_RUN", "yes", "{'enabled': False}"),
+        ("RETENTION_MAX_ROWS", 5, "{'max_rows': 5}"),
+        ("RETENTION_WINDOW", "22:00-06:00", "{'window': '22:00-06:00'}"),
+        *((name, POLICIES, "to RETENTION.") for name in ("RETENTIONS", "RETENTION_POLICIES")),
+    ],
+)  # fmt: skip
+def test_a_near_miss_of_our_settings_is_refused(settings, name, value, words):
+    settings.RETENTION = event()
+    setattr(settings, name, value)
+    ((code, text),) = found()
+    assert (code, text.startswith(name), words in text) == ("E016", True, True), text
+    with pytest.raises(ImproperlyConfigured, match="E016"):
+        prune()
+    check_start_up()
+    settings.SILENCED_SYSTEM_CHECKS = ["django_retention.E016"]
+    assert found() == []
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"RETENTION_DAYS": 30, "RETENTION_PERIOD": "30d", "RETENTION_GRACE_DAYS": 7},
+        {"RETENTION_WINDOW": 30, "RETENTION_POLICY": "strict", "RETENTION_CONFIG": {"days": 3}},
+        {"LOG_RETENTION": {"enabled": False}, "RETENTION_EMAILS_ENABLED": False},
+        {"DETENTION_ENABLED": False, "RETENTION_DISABLED": False},
+        {"RETENTION_ENABLED": False, "RETENTION_OPTIONS": {"enabled": "off"}},
+        {"RETENTION_POLICIES": POLICIES, "RETENTION": POLICIES | event()},
+    ],
+    ids=", ".join,
+)
+def test_a_projects_own_settings_are_left_alone(settings, others):
+    for name, value in others.items():
+        setattr(settings, name, value)
+    assert found() == []
+
+
+@pytest.mark.parametrize(
+    ("retention", "starts"),
+    [
+        (policy(m.Job), True),
+        (policy(m.Oddity), True),
+        (event(cascade=["testapp.Removed"]), True),
+        (policy(m.Invoice, filter={"job__renamed": 1}), True),
+        (policy(m.Invoice, filter={"n": F("job__renamed")}), True),
+        (policy(m.Invoice, filter=~Q(removed__isnull=True)), True),
+        (policy(m.Invoice, filter={"job__step__n": 1}), True),
+        (event(filter={"state__in": [1]}), False),
+        (policy(m.Invoice, filter={"job__in": "12"}), False),
+        (policy(m.Job, max_age="soon"), False),
+    ],
+)
+def test_only_a_fault_that_no_other_model_can_cause_stops_start_up(settings, retention, starts):
+    settings.RETENTION = retention
+    with nullcontext() if starts else pytest.raises(ImproperlyConfigured):
+        check_start_up()
+    assert found()
+    with pytest.raises(ImproperlyConfigured):
+        prune()
+
+
+def start_up(tmp_path, retention, script="pass", models=""):
     """As gunicorn and Celery start Django: with no system checks, and here with no database."""
     app = tmp_path / "journal"
     app.mkdir()
     (app / "__init__.py").touch()
+    (app / "models.py").write_text(f"from django.db import models\n{models}")
     (app / "retention.py").write_text(
         "from django.contrib.auth.models import User\n"
         "from django_retention import register\n"
@@ -251,6 +330,23 @@ def test_a_wrong_setting_stops_start_up(tmp_path):
     assert process.returncode == 1
     assert "RETENTION['people']['idel']: (django_retention.E002)" in process.stderr
     assert "Did you mean `idle`?" in process.stderr
+
+
+@pytest.mark.databases("sqlite")
+@pytest.mark.parametrize(("options", "code"), [("", "E010"), (", to_field='nick'", "E011")])
+def test_a_new_foreign_key_fails_the_checks_and_not_start_up(tmp_path, options, code):
+    models = (
+        "class Note(models.Model):\n"
+        f"    user = models.ForeignKey('auth.User', models.CASCADE{options})\n"
+    )
+    script = (
+        "print('serving'); from django.core.management import execute_from_command_line as run; "
+        "run(['manage.py', 'check', '--tag', 'retention'])"
+    )
+    process = start_up(tmp_path, {"people": {"idle": {"max_age": "1d"}}}, script, models)
+    assert (process.returncode, process.stdout) == (1, "serving\n")
+    assert f"django_retention.{code}" in process.stderr
+    assert "Traceback" not in process.stderr
 
 
 @pytest.mark.databases("sqlite")
