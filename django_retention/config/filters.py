@@ -101,7 +101,7 @@ def _reads_own_fields(model: type[Model], condition: Q) -> bool:
         try:
             return not model._meta.get_field(name).is_relation
         except FieldDoesNotExist:  # a typo, or the reverse of a relation that was removed
-            return not rest or (rest[0] != "isnull" and rest[0] in Field.get_lookups())
+            return not rest or (rest[0] != "isnull" and rest[0] in Field.class_lookups)
 
     return all(
         _reads_own_fields(model, child)

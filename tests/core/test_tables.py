@@ -21,7 +21,8 @@ def test_keys_names_and_managers(model, how):
     fill(model, 1030, 2, equal=how == "equal")
     if how == "locked":
         register(model, anchor="at", protect={"n": -1})
-    retention = policy(model, batch_size=400, create_index=how != "unindexed")
+    options = {"create_index": how != "unindexed", "bypass_delete": model is m.SoftDeleted}
+    retention = policy(model, batch_size=400, **options)
     assert prune_root(retention, dry_run=True).deleted == 1030
     with after_each_batch() as sizes:
         assert prune_root(retention).done

@@ -55,7 +55,9 @@ def test_the_table_says_the_same(settings):
 
 
 def test_without_policies(settings):
-    assert "--suggest" in command("--check")
+    assert "--suggest" in command()
+    assert "has no policy" in complaint()
+    assert "has no policy" in complaint("--json")
     assert statuses() == []
 
 
