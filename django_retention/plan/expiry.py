@@ -1,21 +1,29 @@
 """The one definition of "expired". The delete, the dry run and the status all use it."""
 
 import math
-from datetime import UTC, date, datetime, timedelta
-from typing import NamedTuple
+from contextlib import suppress
+from datetime import MAXYEAR, UTC, date, datetime, timedelta
+from numbers import Number
+from typing import Any, NamedTuple
 
 from django.conf import settings
+from django.core.exceptions import ValidationError
 from django.db import connections
-from django.db.models import DateTimeField, Q
+from django.db.models import DateTimeField, F, Q, Value
 from django.utils import timezone
+from django.utils.dateparse import parse_datetime
 from django.utils.translation import gettext as _
 
 from django_retention.config.anchors import value_field
 from django_retention.config.faults import Code, Refusal
 from django_retention.config.filters import resolve_filter
 from django_retention.config.policies import Policy
+from django_retention.plan.stored_dates import Dates, IsDate, IsOldInSessionZone, IsOldText
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# Beyond these lie the years 1 and 9999, in any zone, and the infinities.
+EARLIEST_DATE = datetime(2, 1, 2, tzinfo=UTC)
+LATEST_DATE = datetime(9998, 12, 31, tzinfo=UTC)
 EPOCH_UNITS = {"s": timedelta(seconds=1), "ms": timedelta(milliseconds=1)}
 # March 1973 to the year 5138: one thousandfold, so that no value fits both units.
 PLAUSIBLE_EPOCHS = {"s": (10**8, 10**11), "ms": (10**11, 10**14)}
@@ -29,8 +37,10 @@ class ClockError(Exception):
 class Expiry(NamedTuple):
     cutoff: datetime
     bound: datetime | date | int  # the cutoff as a value of the anchor field
-    age: Q
+    age: Q  # negated, it matches every other row: young, NULL, a placeholder or no date
     filter: Q
+    dated: Q  # rows whose anchor is a real time, old or young
+    undated: Q  # rows that sort among the old, but hold a placeholder or no date at all
     misfits: tuple[Q, ...]  # epoch values that cannot be in the policy's unit
 
     @property
@@ -59,18 +69,89 @@ def check_host_clock(policy: Policy, ahead: timedelta) -> None:
 def expiry_of(policy: Policy, now: datetime) -> Expiry:
     cutoff = now.astimezone(UTC) - policy.max_age
     bound = anchor_value(policy, cutoff)
-    anchor = policy.anchor.name
-    age = Q((f"{anchor}__lt", bound))
     condition = Q()
     for source in (policy.declaration.filter, policy.filter):
         if source is not None:
             condition &= resolve_filter(policy.model, source)
+    age, dated, undated = _anchor_conditions(policy, cutoff, bound)
     misfits: tuple[Q, ...] = ()
     if policy.epoch:
-        lowest, highest = PLAUSIBLE_EPOCHS[policy.epoch]
-        age &= Q((f"{anchor}__gte", lowest))
-        misfits = Q((f"{anchor}__lt", lowest)), Q((f"{anchor}__gte", highest))
-    return Expiry(cutoff=cutoff, bound=bound, age=age, filter=condition, misfits=misfits)
+        name, (lowest, highest) = policy.anchor.name, PLAUSIBLE_EPOCHS[policy.epoch]
+        real = ~Q((f"{name}__in", placeholders(policy)))
+        misfits = Q((f"{name}__lt", lowest)) & real, Q((f"{name}__gte", highest)) & real
+    return Expiry(
+        cutoff, bound, age=age, filter=condition, dated=dated, undated=undated, misfits=misfits
+    )
+
+
+def _anchor_conditions(policy: Policy, cutoff: datetime, bound: Any) -> tuple[Q, Q, Q]:
+    """An expiry's `age`, `dated` and `undated`."""
+
+    def anchor(lookup: str, value: object) -> Q:
+        return Q((f"{policy.anchor.name}__{lookup}", value))
+
+    lowest, listed = lowest_date(policy), placeholders(policy)
+    old, real = anchor("lt", bound), anchor("gte", lowest) & ~anchor("in", listed)
+    looking_old = [value for value in listed if value < bound]
+    if policy.epoch:
+        return old & real, real, anchor("in", looking_old)
+    finite = anchor("lt", anchor_value(policy, LATEST_DATE))
+    connection = connections[policy.alias]
+    # A field of the user's own may keep its dates as numbers.
+    as_text = isinstance(value_field(policy.anchor).get_db_prep_value(bound, connection), str)
+    if not (as_text and connection.vendor in {"sqlite", "mysql"}):
+        return old & real, real & finite, anchor("lte", max([lowest, *looking_old])) & ~real
+    dates = Dates(cutoff=cutoff, lowest=lowest, bound=bound, placeholders=tuple(listed))
+    column = F(policy.anchor.name)
+    real &= Q(IsDate(column, dates))
+    if connection.vendor == "sqlite":
+        age = Q(IsOldText(column, dates))
+    else:
+        age = (Q(IsOldInSessionZone(column, dates)) if isinstance(bound, datetime) else old) & real
+    return age, real & finite, old & ~real
+
+
+def lowest_date(policy: Policy) -> Any:
+    """The anchor value below which no row is ever old."""
+    if policy.epoch:
+        return PLAUSIBLE_EPOCHS[policy.epoch][0]
+    return anchor_value(policy, EARLIEST_DATE)
+
+
+def placeholders(policy: Policy) -> list[Any]:
+    """The anchor values that stand for "no date yet", beside those below `lowest_date`."""
+    anchor, field = policy.anchor, value_field(policy.anchor)
+    # For a time, both the epoch's instant and its midnight in TIME_ZONE.
+    written: list[Any] = [0] if policy.epoch else [EPOCH.date()]
+    written += [EPOCH] if isinstance(field, DateTimeField) else []
+    for default in (anchor.default, anchor.db_default):
+        written.append(default.value if isinstance(default, Value) else default)
+    values = set()
+    for each in written:
+        if isinstance(each, date | str | Number):
+            with suppress(ValidationError, ValueError, OverflowError):
+                values.add(_as_value_of(field, each))
+    # The first and the last year are left out already, and overflow in some zones.
+    return sorted(each for each in values if policy.epoch or 1 < each.year < MAXYEAR)
+
+
+def _as_value_of(field: Any, written: object) -> Any:
+    if not isinstance(field, DateTimeField):
+        return field.to_python(written)
+    # `to_python` would warn of a date, or of text without a zone.
+    moment: Any = parse_datetime(str(written)) or field.to_python(written)
+    zone = timezone.get_default_timezone()
+    if settings.USE_TZ:
+        return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
+    return timezone.make_naive(moment, zone) if timezone.is_aware(moment) else moment
+
+
+def undated_notice(policy: Policy) -> str:
+    message = _(
+        "Some values of `%s` are not dates, or are placeholders such as 1970-01-01 or the "
+        "field's default. Their rows stay."
+    )
+    return message % policy.anchor.name
 
 
 def anchor_value(policy: Policy, moment: datetime) -> datetime | date | int:

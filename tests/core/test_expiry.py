@@ -56,7 +56,7 @@ def test_epoch_anchors(anchor, unit, scale, tick):
 
 
 @pytest.mark.parametrize(
-    ("unit", "value"), [("ms", 1_719_712_800), ("s", 1_719_712_800_000), ("s", 0)]
+    ("unit", "value"), [("ms", 1_719_712_800), ("s", 1_719_712_800_000), ("s", -1)]
 )
 def test_values_that_do_not_fit_the_unit_are_refused(unit, value):
     events("epoch", [value])

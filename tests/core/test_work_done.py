@@ -77,7 +77,8 @@ def test_an_index_on_a_filtered_column_does_not_lure_sqlite_away(raw_table, equa
     def steps_for(rows):
         sql(
             f"WITH RECURSIVE c(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM c WHERE id < {rows}) "
-            f"INSERT INTO unmanaged SELECT id, 1, datetime(id * {not equal}, 'unixepoch') FROM c"
+            "INSERT INTO unmanaged "
+            f"SELECT id, 1, datetime(1 + id * {not equal}, 'unixepoch') FROM c"
         )
         retention, steps = policy(m.Unmanaged, filter={"n": 1}, batch_size=100), []
         prune(retention=retention, max_rows=0)

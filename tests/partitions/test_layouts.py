@@ -64,6 +64,20 @@ def test_open_ends(lowest):
     assert "has no upper bound" in result.notices[1]
 
 
+@pytest.mark.parametrize("placeholder", ["-infinity", "0001-01-01", "1970-01-01"])
+def test_a_partition_with_a_placeholder_loses_only_its_other_rows(placeholder):
+    daily({31: 2})
+    partition("early", "MINVALUE", 31)
+    put(50, 3)
+    sql(f"INSERT INTO reading (at, day) VALUES ('{placeholder}', '{NOW.date()}')")
+    result = foretold()
+    assert (outcome(result), days_left(), tables()) == ((5, None), {0: 1}, {"early"})
+    assert "placeholders" in result.notices[-1]
+    attached = sql("SELECT xmin::text FROM pg_inherits")
+    assert "placeholders" in run().notices[-1]
+    assert sql("SELECT xmin::text FROM pg_inherits") == attached
+
+
 def test_a_cutoff_inside_the_minvalue_partition_deletes_nothing():
     table()
     partition("past", "MINVALUE", 1)

@@ -83,10 +83,6 @@ class MySQL(SqlBackend):
     def delete_from(self, table: Table, columns: Sequence[str]) -> str:
         return f"DELETE {self.quote(table.name)} FROM {self.source(table, columns)}"
 
-    def date_shape(self, column: str) -> str:
-        # A zero date stands for "never". It sorts first, and mysqlclient reads it as None.
-        return f"YEAR({column}) * MONTH({column}) * DAYOFMONTH({column}) > 0"
-
     def setback(self, error: DatabaseError) -> type[Exception] | None:
         if error.args[:1] == (NO_SUCH_INDEX,):  # a migration dropped the one that we named
             self._forget_indexes()

@@ -5,8 +5,8 @@ from abc import ABC
 from django_retention.backends import strategy_refusal
 from django_retention.backends.base import Pruner
 from django_retention.backends.rehearsal import Rehearsal
-from django_retention.backends.rows.pruner import RowPruner
 from django_retention.backends.sql.dialect import Dialect
+from django_retention.backends.sql.pruner import SqlPruner
 from django_retention.backends.sql.store import SqlStore
 from django_retention.plan.plans import Plan
 
@@ -17,4 +17,4 @@ class SqlBackend(Dialect, ABC):
     def pruner(self, plan: Plan, rehearsal: Rehearsal | None) -> Pruner:
         if plan.policy.strategy != "rows":
             raise strategy_refusal(plan.policy.strategy, self.connection.display_name)
-        return RowPruner(plan, self.store_class(self, plan), rehearsal)
+        return SqlPruner(plan, self.store_class(self, plan), rehearsal)

@@ -103,10 +103,6 @@ class Dialect(Backend):
             return ""
         return " FOR UPDATE NOWAIT" if lock is Lock.OR_FAIL else " FOR UPDATE SKIP LOCKED"
 
-    def date_shape(self, column: str) -> str | None:
-        """A test that the column holds a date, where it could hold anything."""
-        return None
-
     def index_name(self, table: str, columns: Sequence[str]) -> str:
         tail = "".join(char for char in table if char.isascii() and (char.isalnum() or char == "_"))
         return f"{INDEX_PREFIX}{tail[-40:]}_{names_digest(table, *columns, length=10)}"

@@ -14,11 +14,19 @@ from django_retention.backends.sql.dialect import Sql
 
 class Selection:
     def __init__(
-        self, connection: Any, model: type[Model], condition: Q, anchor: str | None = None
+        self,
+        connection: Any,
+        model: type[Model],
+        condition: Q,
+        anchor: str | None = None,
+        *,
+        alias: str | None = None,
     ) -> None:
         query = Query(model)
-        query.get_initial_alias()
+        table = query.get_initial_alias()
         query.add_q(condition)
+        if alias:
+            query.change_aliases({table: alias})
         compiler = query.get_compiler(connection=connection)
         self.anchor = compiler.compile(query.resolve_ref(anchor))[0] if anchor else ""
         try:

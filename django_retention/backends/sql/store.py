@@ -1,6 +1,7 @@
 """The half of a SQL store that finds expired rows and deletes them in one statement."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from threading import Event
 from typing import Any
 
@@ -18,6 +19,7 @@ from django_retention.backends.sql.indexes import (
 from django_retention.backends.sql.ranking import Newest
 from django_retention.backends.sql.selection import Selection
 from django_retention.backends.sql.tables import SqlTables
+from django_retention.config.anchors import value_field
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.expiry import misfit_refusal
 from django_retention.plan.listed import Listed
@@ -35,8 +37,7 @@ class SqlStore(SqlTables):
         self.defers_constraints = self.connection.features.can_defer_constraint_checks
         self._expired = self._selection(plan.expiry.condition)
         self._anchor = self._expired.anchor
-        self._shape = None if plan.policy.epoch else dialect.date_shape(self._anchor)
-        self._where = self._expired.where & Sql(self._shape) if self._shape else self._expired.where
+        self._where = self._expired.where
         self.self_contained = self._expired.self_contained
         self._guards: dict[Guard, Selection] = {}
         self._newest = {g: Newest(self, g) for g in plan.guards if isinstance(g, KeepLast)}
@@ -50,12 +51,26 @@ class SqlStore(SqlTables):
             selection = self._selection(misfit & self.plan.expiry.filter)
             if rows := self._in_order(selection, [self._anchor], selection.where, "LIMIT 1"):
                 raise misfit_refusal(self.plan.policy, rows[0][0])
-        if self._shape and self.indexed:
-            # Whatever is not a date sorts before the dates.
-            lowest = self._in_order(self._expired, [self._shape], self._expired.where, "LIMIT 1")
-            if lowest and not lowest[0][0]:
-                return [_("Some values of the anchor are not dates. Their rows stay.")]
         return []
+
+    def has_undated(self) -> bool:
+        """Whether a row stays only because its anchor is a placeholder, or no date."""
+        undated = self._undated
+        if self.indexed:
+            return bool(self._in_order(undated, ["1"], undated.where, "LIMIT 1"))
+        return bool(self.dialect.query(undated.select(["1"], tail=" LIMIT 1")))
+
+    def begins_with_undated(self) -> bool:
+        """As `has_undated`, by the index's first row. Once the old rows are gone, that is exact."""
+        anchor, test = value_field(self.plan.policy.anchor), self._undated.where
+        bound = anchor.get_db_prep_value(self.plan.expiry.bound, self.connection)
+        first = self._ordered(self._undated, [test.text], self._anchored("<", bound), "LIMIT 1")
+        statement = Sql(first.text, [*test.params, *first.params])
+        return any(found for (found,) in self.dialect.query(statement, in_index_order=True))
+
+    @cached_property
+    def _undated(self) -> Selection:
+        return self._selection(self.plan.expiry.undated & self.plan.expiry.filter)
 
     def is_idle(self) -> bool:
         if not (self.indexed and all(self.dialect.has_index(*i) for i in self._other_indexes())):
@@ -81,7 +96,7 @@ class SqlStore(SqlTables):
             counting = Sql(f"SELECT COUNT(*) FROM ({first.text}) found", first.params)
             counted = self.dialect.query(counting, in_index_order=True)[0][0]
             few = counted <= COUNTED_EXACTLY
-            if few and not (counted and (self.plan.expiry.filter or self._shape)):
+            if few and not (counted and self.plan.expiry.filter):
                 return Estimate(rows=counted, exact=True)
         else:
             few = guess(self.root, Sql(self.dialect.quote(self.root.name))) < COUNTED_EXACTLY

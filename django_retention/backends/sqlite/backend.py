@@ -15,6 +15,7 @@ from django_retention.backends.rows.store import Referenced
 from django_retention.backends.sql.backend import SqlBackend
 from django_retention.backends.sql.dialect import Sql, ordering_index
 from django_retention.backends.sqlite.session import Session
+from django_retention.backends.sqlite.store import SQLiteStore
 from django_retention.plan.graph import ForeignKey, Table
 
 ROWID = "_rowid_"
@@ -37,6 +38,7 @@ WHERE NOT i.partial AND c.key ORDER BY i.name, c.seqno
 
 class SQLite(SqlBackend):
     has_row_locks = False
+    store_class = SQLiteStore
 
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
@@ -95,10 +97,6 @@ class SQLite(SqlBackend):
 
     def row_list(self, rows: str) -> str:
         return f"SELECT * FROM (VALUES {rows})"
-
-    def date_shape(self, column: str) -> str:
-        # A number, or its digits as text, sorts before every date and would look ancient.
-        return f"{column} GLOB '[0-9][0-9][0-9][0-9]-[0-9][0-9]-*'"
 
     def setback(self, error: DatabaseError) -> type[Exception] | None:
         code = getattr(error.__cause__, "sqlite_errorcode", 0)

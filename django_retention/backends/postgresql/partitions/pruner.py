@@ -18,6 +18,7 @@ from django_retention.backends.rehearsal import Rehearsal
 from django_retention.backends.rows.pruner import RowPruner
 from django_retention.backends.sql.dialect import Dialect
 from django_retention.backends.sql.indexes import ensure_index
+from django_retention.backends.sql.pruner import SqlPruner
 from django_retention.plan.graph import Table
 from django_retention.plan.plans import Guard, Plan
 
@@ -56,7 +57,7 @@ class PartitionPruner(Pruner):
         self._whole_store = slices.whole_slice(self._survey)
         self._whole = self._row_pruner(self._whole_store)
         self._whole.verify()
-        self.notices += self._whole.notices + notices.of_survey(self._survey)
+        self.notices += notices.of_survey(self._survey)
 
     def ensure_indexes(self, cancel: Event) -> bool:
         """Only where rows go one by one: an index on a partition that goes whole is wasted."""
@@ -122,6 +123,7 @@ class PartitionPruner(Pruner):
             return self._dropped(node, 0)
         # Asked before the detach too, so that a partition is hardly ever put back.
         doubtful = most is not None or node.oid in self._suspect
+        doubtful = doubtful or self._survey.may_hold_placeholders(node)
         if self._rehearsal or (doubtful and node.state is State.ATTACHED):
             whole_bound = None if most is None else most + self._deleted * (not self._by_rows)
             rows, all_expired = self._survey.census(node, whole_bound)
@@ -185,7 +187,8 @@ class PartitionPruner(Pruner):
         return self._row_pruner(store)
 
     def _row_pruner(self, store: slices.SliceStore) -> RowPruner:
-        pruner = RowPruner(store.plan, store, self._rehearsal)
+        pruner = SqlPruner(store.plan, store, self._rehearsal)
+        pruner.notices = self.notices
         pruner.keepers, pruner.full_batches = self.keepers, self.full_batches
         pruner.hold(self._holds)
         return pruner

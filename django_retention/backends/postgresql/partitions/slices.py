@@ -18,8 +18,9 @@ class SliceStore(SqlStore):
 
     def __init__(self, survey: Survey, within: Sql) -> None:
         expiry = survey.plan.expiry
-        age = expiry.age & Q(RawSQL(within.text, within.params, BooleanField()))
-        super().__init__(survey.dialect, replace(survey.plan, expiry=expiry._replace(age=age)))
+        here = Q(RawSQL(within.text, within.params, BooleanField()))
+        expiry = expiry._replace(age=expiry.age & here, undated=expiry.undated & here)
+        super().__init__(survey.dialect, replace(survey.plan, expiry=expiry))
         self._slice = within
 
     def rank_with(self, whole: "SliceStore") -> None:

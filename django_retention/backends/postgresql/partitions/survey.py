@@ -1,8 +1,11 @@
 """Sorts a table's partitions into those that go whole, those that wait, and those with no bound."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import cached_property
+from typing import Any
 
 from django.db.models import DateTimeField
 from django.utils.translation import gettext as _
@@ -12,8 +15,9 @@ from django_retention.backends.postgresql.partitions import partman
 from django_retention.backends.postgresql.partitions.tree import Node, State, read_tree
 from django_retention.backends.sql.dialect import Dialect, Sql
 from django_retention.backends.sql.indexes import anchor_index
+from django_retention.backends.sql.selection import Selection
 from django_retention.config.faults import Code, Refusal
-from django_retention.plan.expiry import EPOCH, PLAUSIBLE_EPOCHS, anchor_moment
+from django_retention.plan.expiry import EPOCH, anchor_moment, lowest_date, placeholders
 from django_retention.plan.plans import Plan
 
 COLUMN_TYPE = """
@@ -23,6 +27,7 @@ WHERE attrelid = to_regclass(%s) AND attname = %s
 """
 # Reading a partition cannot be divided, so one that outlasts the timeout would never go.
 UNTIMED = "SET LOCAL statement_timeout = 0; "
+ALIAS = "counted"
 UNBOUNDED = {"MINVALUE": Decimal("-Infinity"), "MAXVALUE": Decimal("Infinity")}
 
 
@@ -40,9 +45,6 @@ class Survey:
 
     def __post_init__(self) -> None:
         self.column = anchor_index(self.plan)[1][0]
-        self.limit = self.plan.policy.anchor.get_db_prep_value(
-            self.plan.expiry.bound, self.dialect.connection
-        )
         self.tree = read_tree(self.dialect, self.plan.graph.root)
         self.nodes = self.tree.root.family()
         self._type = self._key_type()
@@ -77,14 +79,30 @@ class Survey:
 
     def census(self, node: Node, most: int | None = None) -> tuple[int, bool]:
         """Its rows, counted to just past `most`, and whether each of those is expired."""
-        old = Sql("anchor < %s", [self.limit])
-        if epoch := self.plan.policy.epoch:
-            old &= Sql("anchor >= %s", [PLAUSIBLE_EPOCHS[epoch][0]])
-        rows = f"SELECT {self.dialect.quote(self.column)} AS anchor FROM {node.sql} LIMIT %s"
-        counts = f"SELECT count(*), count(*) FILTER (WHERE {old.text}) FROM ({rows}) found"
+        old = self._old
+        rows = f"SELECT {old.text} AS old FROM {node.sql} AS {ALIAS} LIMIT %s"
+        counts = f"SELECT count(*), count(*) FILTER (WHERE old) FROM ({rows}) found"
         params = [*old.params, None if most is None else most + 1]
         total, expired = self.dialect.query(Sql(UNTIMED + counts, params))[0]
         return total, total == expired
+
+    def may_hold_placeholders(self, node: Node) -> bool:
+        lower, upper = self._range(node)
+        lowest, *listed = self._placeholders
+        return lower < lowest or any(lower <= each < upper for each in listed)
+
+    @cached_property
+    def _placeholders(self) -> list[Decimal]:
+        policy = self.plan.policy
+        return self._numbers([lowest_date(policy), *placeholders(policy)])
+
+    @cached_property
+    def _old(self) -> Sql:
+        """The plan's age, on a table that is called `ALIAS`."""
+        policy = self.plan.policy
+        return Selection(
+            self.dialect.connection, policy.model, self.plan.expiry.age, alias=ALIAS
+        ).where
 
     def _key_type(self) -> str:
         table = self.plan.graph.root
@@ -112,11 +130,20 @@ class Survey:
             if node.parent and node.parent.range_key == self.column
             for bound in node.bounds or ()
         }
-        number = "{}::numeric" if self.plan.policy.epoch else "extract(epoch FROM {}::{})"
-        each = f"SELECT bound, {number.format('bound', self._type)} FROM unnest(%s::text[]) bound"
+        each = f"SELECT bound, {self._number('bound')} FROM unnest(%s::text[]) bound"
         rows = self.dialect.query(Sql(each, [list(bounds - set(UNBOUNDED))]))
-        cutoff = Sql(f"SELECT {number.format('%s', self._type)}", [self.limit])
-        return {row[0]: row[1] for row in rows} | UNBOUNDED, self.dialect.query(cutoff)[0][0]
+        (cutoff,) = self._numbers([self.plan.expiry.bound])
+        return {row[0]: row[1] for row in rows} | UNBOUNDED, cutoff
+
+    def _number(self, value: str) -> str:
+        epoch = self.plan.policy.epoch
+        return f"{value}::numeric" if epoch else f"extract(epoch FROM {value}::{self._type})"
+
+    def _numbers(self, values: Sequence[Any]) -> list[Decimal]:
+        anchor, connection = self.plan.policy.anchor, self.dialect.connection
+        params = [anchor.get_db_prep_value(value, connection) for value in values]
+        outputs = ", ".join([self._number("%s")] * len(params))
+        return list(self.dialect.query(Sql(f"SELECT {outputs}", params))[0])
 
     def _range(self, node: Node) -> tuple[Decimal, Decimal]:
         assert node.bounds

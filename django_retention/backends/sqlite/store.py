@@ -1,0 +1,38 @@
+"""What follows from SQLite keeping dates as text, in a column that can hold anything."""
+
+from collections.abc import Sequence
+
+from django_retention.backends.rows.store import Key, Span
+from django_retention.backends.sql.dialect import Sql
+from django_retention.backends.sql.indexes import anchor_index
+from django_retention.backends.sql.store import SqlStore
+from django_retention.plan.stored_dates import BEGINS_WITH_DATE
+
+
+class SQLiteStore(SqlStore):
+    def has_undated(self) -> bool:
+        return super().has_undated() or self._ends_with_undated()
+
+    def begins_with_undated(self) -> bool:
+        return super().begins_with_undated() or self._ends_with_undated()
+
+    def commit_delete(self, rows: Span | Sequence[Key], limit: int) -> int:
+        # The last range reaches hours past the cutoff, for old times that have an offset. Its
+        # end is found first, so that those young rows are not read under the write lock.
+        if isinstance(rows, Span) and rows.upper is None and not self.plan.policy.epoch:
+            outputs = [self.dialect.verbatim(self._anchor)]
+            for (last,) in self._in_order(
+                self._expired, outputs, self._within(rows), "DESC LIMIT 1"
+            ):
+                rows = Span(rows.lower, f"{last} ") if isinstance(last, str) else rows
+        return super().commit_delete(rows, limit)
+
+    def _ends_with_undated(self) -> bool:
+        """Text such as "never" or "31/12/2020" sorts after every date, and so does a blob."""
+        table, (column,) = anchor_index(self.plan)
+        last = f"SELECT max({self.dialect.column(table, column)}) AS anchor"
+        statement = (
+            f"SELECT 1 FROM ({last} FROM {self.dialect.quote(table.name)}) "
+            f"WHERE anchor >= '' AND NOT {BEGINS_WITH_DATE.format('anchor')}"
+        )
+        return not self.plan.policy.epoch and bool(self.dialect.query(Sql(statement)))
