@@ -87,7 +87,8 @@ def test_a_schema_qualified_name():
             """INSERT INTO "My Schema".qualified (n, at) VALUES (8, '-infinity'), (9, 'infinity')"""
         )
         result = prune_root(policy(m.Qualified, batch_size=1))
-        assert (result.skipped, result.notices, left(m.Qualified)) == (1, (), [1, 3, 9])
+        assert (result.skipped, left(m.Qualified)) == (1, [1, 3, 8, 9])
+        assert ["placeholder" in each for each in result.notices] == [True]
     finally:
         sql('DROP SCHEMA "My Schema" CASCADE')
 

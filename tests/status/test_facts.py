@@ -1,4 +1,4 @@
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from django.core.management import CommandError
@@ -103,6 +103,13 @@ def test_other_kinds_of_anchor(settings, options, value):
     found = status()
     assert (found["backlog"], found["overdue"]) == (1, True)
     assert abs(datetime.fromisoformat(found["oldest"]) - ago(100)) <= timedelta(days=1)
+
+
+def test_a_placeholder_is_not_the_oldest_row(settings):
+    settings.RETENTION = policy(Event)
+    Event.objects.create(at=datetime(1970, 1, 1, tzinfo=UTC))
+    young = Event.objects.create(at=ago(1).replace(microsecond=0))
+    assert (datetime.fromisoformat(status()["oldest"]), complaint()) == (young.at, None)
 
 
 def test_rows_outside_the_filter_do_not_count(settings):

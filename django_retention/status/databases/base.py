@@ -1,17 +1,13 @@
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import date
 from typing import Any
 
-from django.db.models import Model, Q, QuerySet
+from django.db.models import Model, QuerySet
 
 from django_retention.backends.base import Busy
-from django_retention.plan.expiry import anchor_value
 from django_retention.plan.plans import Plan
-
-# Zero dates, infinities and values that are no dates all sort outside these.
-EARLIEST, LATEST = datetime(1000, 1, 2, tzinfo=UTC), datetime(5000, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +30,9 @@ class Inspector(ABC):
 
     def lowest_anchor(self, plan: Plan) -> date | float | None:
         """Among the rows that pass the policy's filter, whether they have expired or not."""
-        policy, anchor = plan.policy, plan.policy.anchor.name
-        first, last = (anchor_value(policy, moment) for moment in (EARLIEST, LATEST))
-        dated = Q((f"{anchor}__gte", first), (f"{anchor}__lte", last))
-        rows: QuerySet[Model] = QuerySet(policy.model, using=plan.alias)
-        ordered = rows.filter(dated & plan.expiry.filter).order_by(anchor)
+        anchor = plan.policy.anchor.name
+        rows: QuerySet[Model] = QuerySet(plan.policy.model, using=plan.alias)
+        ordered = rows.filter(plan.expiry.dated & plan.expiry.filter).order_by(anchor)
         return ordered.values_list(anchor, flat=True).first()
 
     def prunes_itself(self, table: str) -> bool:

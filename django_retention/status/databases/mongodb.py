@@ -13,7 +13,9 @@ from django_retention.backends.mongodb.store import MongoStore
 from django_retention.config.anchors import value_field
 from django_retention.plan.expiry import expiry_of
 from django_retention.plan.plans import Plan
-from django_retention.status.databases.base import LATEST, Inspector, Size
+from django_retention.status.databases.base import Inspector, Size
+
+LATEST = datetime(5000, 1, 1, tzinfo=UTC)  # by when every real date has expired
 
 
 class MongoDB(Inspector):
