@@ -8,6 +8,7 @@ from django_retention.config.durations import format_duration
 from django_retention.engine.job import Job
 from django_retention.plan.file_fields import fields_in, label_of
 from django_retention.plan.graph import Table
+from django_retention.plan.own_delete import own_deletes
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ def outline(job: Job) -> Line:
         Line(_("%(rows)s would stay: %(why)s") % {"rows": f"{rows:,}", "why": why})
         for why, rows in job.skipped.items()
     ]
-    if not job.policy.declaration.anchor and (labels := ", ".join(job.graph.with_own_delete)):
+    if not job.policy.declaration.bypass_delete and (labels := ", ".join(own_deletes(job.graph))):
         lines.append(Line(_("The delete() method of %s is not called.") % labels))
     lines += _keeping(job)
     if job.pruner:

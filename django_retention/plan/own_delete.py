@@ -36,7 +36,7 @@ def check_own_delete(policy: Policy, graph: Graph) -> None:
     passed_over = {
         model._meta.label
         for model in losing
-        if (issubclass(model, own) and overrides_delete(model)) or _inherits(model, SOFT_DELETING)
+        if (issubclass(model, own) and _overrides_delete(model)) or _inherits(model, SOFT_DELETING)
     }
     if passed_over:
         message = _("A prune deletes rows for good, and does not call the delete() of %s.")
@@ -44,7 +44,13 @@ def check_own_delete(policy: Policy, graph: Graph) -> None:
         raise Refusal(Code.OWN_DELETE, message % ", ".join(sorted(passed_over)), hint)
 
 
-def overrides_delete(model: type[Model]) -> bool:
+def own_deletes(graph: Graph) -> list[str]:
+    """The labels of the models that lose rows and override `delete()`."""
+    models = (table.model for table in reversed(graph.tables) if table.model)
+    return [model._meta.label for model in models if _overrides_delete(model)]
+
+
+def _overrides_delete(model: type[Model]) -> bool:
     return any("delete" in vars(base) and _path(base) not in PLAIN_DELETES for base in model.mro())
 
 

@@ -18,6 +18,8 @@ def declare(app: AppConfig) -> None:
         anchor="start_time",
         filter=no_longer_running,
         cascade=[f"{app.label}.{name}" for name in ("Response", "SQLQuery", "Profile")],
+        # A query's delete() only lowers a count on its request.
+        bypass_delete=True,
     )
 
 

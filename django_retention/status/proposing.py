@@ -18,7 +18,9 @@ from django_retention.config.policies import parse_policies
 from django_retention.config.registry import declarations
 from django_retention.config.tables import concrete, find_tables
 from django_retention.plan.graph import Graph
+from django_retention.plan.own_delete import own_deletes
 from django_retention.plan.relations import build_graph, table_of
+from django_retention.status.ties import ties
 
 FIRST_AGE = "90d"
 # Best first: the end of a row's life says more than its last change, and that than its start.
@@ -84,6 +86,11 @@ def _propose(model: type[Model], alias: str) -> Proposal:
         note = _("Its name suggests content, not a log. If its old rows may go: %s")
         entry = json.dumps(retention, ensure_ascii=False)[1:-1]
         return Proposal(anchor=anchor, note=note % entry)
+    vouched = {*table.cascade, model._meta.label} if declared else set()
+    for graph in graphs:
+        for member in (each.model for each in reversed(graph.tables) if each.label not in vouched):
+            if member and (tie := next(ties(member, graph), None)):
+                return Proposal(anchor=anchor, note=tie)
     return Proposal(anchor=anchor, retention=retention)
 
 
@@ -93,7 +100,9 @@ def _graphs(retention: dict[str, dict[str, Any]]) -> Iterator[Graph]:
     for fault in faults:
         raise fault.refusal
     everything = tuple(model._meta.label for model in apps.get_models())
-    return (build_graph(replace(policy, cascade=everything)) for policy in policies)
+    return (
+        build_graph(replace(policy, cascade=everything, bypass_delete=True)) for policy in policies
+    )
 
 
 def _doubts(graph: Graph) -> Iterator[str]:
@@ -109,7 +118,7 @@ def _doubts(graph: Graph) -> Iterator[str]:
                 if table_of(owner) not in graph.tables and _likely_anchor(owner):
                     message = _("Rows of %(child)s would go too, and they belong to %(owner)s.")
                     yield message % {"child": edge.child.label, "owner": owner._meta.label}
-    for label in graph.with_own_delete:
+    for label in own_deletes(graph):
         yield _("%s has a delete() of its own, which a prune does not call.") % label
 
 

@@ -1,24 +1,28 @@
 """The largest tables that no policy covers."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from dataclasses import asdict, dataclass, field, replace
+from datetime import timedelta
 from typing import Any
 
 from django.apps import apps
 from django.db import connections, router
 from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Model
+from django.utils.translation import gettext as _
 
-from django_retention.config.policies import Policy
+from django_retention.config.faults import Faults
+from django_retention.config.policies import Policy, parse_policies
 from django_retention.config.tables import concrete
 from django_retention.plan.relations import build_graph
 from django_retention.status.databases import inspector_for
 from django_retention.status.databases.base import Size
-from django_retention.status.measuring import describe
+from django_retention.status.measuring import Limits, describe
 from django_retention.status.proposing import Proposal, propose
+from django_retention.status.survey import survey
 
 SECONDS_FOR_SIZES = 30
+TRIAL = Limits(lookup=10, search=0.1, total=30, scans=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,10 +30,7 @@ class Suggestion:
     database: str
     size: Size
     model: type[Model] | None
-
-    @cached_property
-    def proposal(self) -> Proposal:
-        return propose(self.model, self.database)
+    proposal: Proposal = field(default_factory=Proposal)
 
     @property
     def name(self) -> str:
@@ -63,8 +64,28 @@ def suggest(policies: Sequence[Policy], limit: int) -> Suggestions:
         except Exception as error:
             found.errors[alias] = describe(error)
     found.tables.sort(key=lambda each: (-each.size.bytes, -each.size.rows, each.size.table))
-    del found.tables[limit:]
+    found.tables = [
+        replace(each, proposal=_vetted(each, policies)) for each in found.tables[:limit]
+    ]
     return found
+
+
+def _vetted(table: Suggestion, standing: Sequence[Policy]) -> Proposal:
+    """The proposal, unless it would replace a standing policy or a prune would refuse it."""
+    proposal = propose(table.model, table.database)
+    policies = parse_policies(proposal.retention or {}, Faults())
+    names = {policy.name for policy in policies}
+    notes = [
+        _("Its policy is for the database `%s`.") % each.alias
+        for each in standing
+        if each.name in names
+    ]
+    if policies and not notes:
+        measured = survey(
+            policies, grace=timedelta(0), limits=TRIAL, has_history=False, reached=[table.database]
+        )
+        notes = [" ".join(each.error.split()) for each in measured.values() if each.error]
+    return replace(proposal, retention=None, note=notes[0]) if notes else proposal
 
 
 def _uncovered(alias: str, policies: Sequence[Policy]) -> Iterator[Suggestion]:

@@ -18,6 +18,12 @@ from tests.presets.library import models as m
         (m.ImportRun, "library.Imported would go too, and they belong to library.Article"),
         (m.ThreadMessage, "Young rows would go with old ones"),
         (m.ExportJob, "delete() of its own"),
+        (m.ApprovalEvent, "library.ApprovalEvent.article ties its rows to library.Article"),
+        (m.ReviewRequest, "ties its rows to library.Book"),
+        (m.LoanEvent, "library.LoanEvent.book_id ties its rows to library.Book"),
+        (m.FineEvent, "seems to record money"),
+        (m.ScanJob, "library.Scan.job refers to rows that would go"),
+        (m.Genre, "form a tree"),
         (m.Book.topics.through, "many-to-many links"),
         (m.CommentReply, 'If its old rows may go: "library": {"CommentReply": {"max_age"'),
     ],
@@ -39,7 +45,8 @@ def test_nobody_is_sent_to_prune_a_parent_that_is_content():
 
 
 def test_the_dry_run_says_that_a_delete_method_is_passed_over(transactional_db):
-    policy = {"library": {"ExportJob": {"max_age": "1d", "anchor": "created_at"}}}
+    options = {"max_age": "1d", "anchor": "created_at", "bypass_delete": True}
+    policy = {"library": {"ExportJob": options}}
     output = StringIO()
     call_command("prune_retention", "--dry-run", "--retention", json.dumps(policy), stdout=output)
     assert "The delete() method of library.ExportJob is not called." in output.getvalue()

@@ -57,6 +57,23 @@ def test_tables_of_one_app_survive_being_pasted_together(settings):
     assert "has this domain already" in command("--suggest", "--limit", "100")
 
 
+def test_a_policy_is_not_replaced_by_one_for_another_database(settings):
+    fill(Event, old=1)
+    settings.RETENTION = policy(Event, database="other")
+    found = suggested()["testapp_event"]
+    assert (found["retention"], found["note"]) == (None, "Its policy is for the database `other`.")
+
+
+@pytest.mark.databases("sqlite", "postgresql")
+def test_an_entry_that_a_prune_would_refuse_is_not_offered(raw_table):
+    fill(Event, old=1)
+    raw_table("signatures", "event bigint REFERENCES testapp_event (id) ON DELETE CASCADE")
+    found = suggested()["testapp_event"]
+    assert found["retention"] is None
+    assert "would also delete from table:signatures" in found["note"]
+    assert "\n" not in found["note"]
+
+
 def test_a_declared_table_needs_only_an_age():
     Session.objects.create(session_key="a", expire_date=ago(1))
     found = suggested()["django_session"]

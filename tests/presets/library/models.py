@@ -5,7 +5,12 @@ import uuid
 import reversion
 from django.contrib.sessions.base_session import AbstractBaseSession
 from django.db import models
+from mptt.models import MPTTModel, TreeForeignKey
+from ordered_model.models import OrderedModel
+from safedelete.models import NO_DELETE, SafeDeleteModel
 from simple_history.models import HistoricalRecords
+from treebeard.mp_tree import MP_Node
+from treebeard.ns_tree import NS_Node
 
 
 class Topic(models.Model):
@@ -89,3 +94,84 @@ class ExportJob(models.Model):
 class ThreadMessage(models.Model):
     created_at = models.DateTimeField()
     answers = models.ForeignKey("self", models.CASCADE, null=True)
+
+
+class ApprovalEvent(models.Model):
+    created_at = models.DateTimeField()
+    article = models.ForeignKey(Article, models.PROTECT)
+
+
+class ReviewRequest(models.Model):
+    created_at = models.DateTimeField()
+    books = models.ManyToManyField(Book)
+
+
+class LoanEvent(models.Model):
+    created_at = models.DateTimeField()
+    book_id = models.IntegerField()
+
+
+class FineEvent(models.Model):
+    created_at = models.DateTimeField()
+    amount = models.IntegerField()
+
+
+class ScanJob(models.Model):
+    created_at = models.DateTimeField()
+
+
+class Scan(models.Model):
+    job = models.ForeignKey(ScanJob, models.DO_NOTHING, db_constraint=False)
+
+
+# With a delete() of their own.
+
+
+class Dated(models.Model):
+    at = models.DateTimeField()
+
+    class Meta:
+        abstract = True
+
+
+class Till(Dated):
+    pass
+
+
+class Receipt(SafeDeleteModel, Dated):
+    _safedelete_policy = NO_DELETE
+    till = models.ForeignKey(Till, models.CASCADE, null=True)
+
+
+class Queue(Dated):
+    pass
+
+
+class Reservation(OrderedModel, Dated):
+    queue = models.ForeignKey(Queue, models.CASCADE, null=True)
+
+
+class Loan(Dated):
+    pass
+
+
+class OverdueLoan(Loan):
+    def delete(self, **kwargs):
+        raise NotImplementedError
+
+
+class Forum(Dated):
+    pass
+
+
+class Post(MPTTModel, Dated):
+    forum = models.ForeignKey(Forum, models.CASCADE, null=True)
+    parent = TreeForeignKey("self", models.CASCADE, null=True)
+
+
+class Genre(MP_Node, Dated):
+    pass
+
+
+class Section(NS_Node, Dated):
+    pass
