@@ -2,16 +2,21 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from threading import Event
+from contextlib import nullcontext
+from threading import Event, Lock
 from typing import Any, TypedDict, Unpack
 
 from asgiref.sync import sync_to_async
-from django.db import connections
+from django.apps import apps
+from django.db import connections, router
 from django.utils.translation import gettext as _
 
+from django_retention.backends.pinning import Route, own_connections, pinned
+from django_retention.backends.pinning.choices import the_chosen
 from django_retention.checks import check_history_engine
 from django_retention.config.faults import Code, Faults, Refusal
 from django_retention.config.options import Options
+from django_retention.config.policies import Policy
 from django_retention.config.settings import read_options, read_policies
 from django_retention.config.types import Duration, Retention
 from django_retention.engine.announcer import Announcer
@@ -22,6 +27,8 @@ from django_retention.engine.ttl import TtlWarden
 from django_retention.history.origin import Origin
 from django_retention.keepers import attach_keepers
 from django_retention.results import PruneResult
+
+_borrowing = Lock()  # of a connection of the event loop's thread, which several tasks may want
 
 
 class PruneArguments(TypedDict, total=False):
@@ -55,14 +62,13 @@ async def aprune(
     cancel = arguments["cancel"] = _read_cancel(faults, arguments.get("cancel"))
     faults.raise_if_any()
     # Only Django's shared thread can see the caller's transaction, to join a test's or refuse.
-    shared = await sync_to_async(_in_transaction)()
+    shared, routes = await sync_to_async(_survey)(_connections_of_this_thread())
 
     def call() -> list[PruneResult]:
-        try:
-            return prune(only, **arguments)
-        finally:
-            if not shared:
-                connections.close_all()
+        with nullcontext() if shared else own_connections(routes):
+            run = execute({"only": only, **arguments}, routes=routes)
+        run.raise_if_failed()
+        return run.results()
 
     running = asyncio.ensure_future(sync_to_async(call, thread_sensitive=shared)())
     try:
@@ -79,8 +85,12 @@ def execute(
     *,
     indexes_only: bool = False,
     origin: Origin | None = None,
+    routes: Sequence[Route] = (),
 ) -> Run:
-    """Make a call with `prune()`'s arguments. A table's failure is in the run, not raised."""
+    """Make a call with `prune()`'s arguments. A table's failure is in the run, not raised.
+
+    It works where this thread's connections are, unless `routes` lead elsewhere.
+    """
     bounds = dict(arguments)
     only, retention, cancel = (bounds.pop(name, None) for name in ("only", "retention", "cancel"))
     faults = Faults()
@@ -95,9 +105,19 @@ def execute(
         cancel=_read_cancel(faults, cancel),
         watchers=[*ours, *watchers],
         attach_keepers=attach_keepers,
+        aliases=aliases_of(policies),
     )
-    (index_tables if indexes_only else prune_tables)(run, policies, faults)
+    others = {*run.aliases} - {route.alias for route in routes}
+    with pinned([*routes, *(Route(connections[alias]) for alias in others)]):
+        (index_tables if indexes_only else prune_tables)(run, policies, faults)
     return run
+
+
+def aliases_of(policies: Sequence[Policy]) -> set[str]:
+    """Those that a call uses: the policies' and the history's."""
+    models = apps.get_app_config("django_retention").get_models()
+    aliases = {*(policy.alias for policy in policies), *map(router.db_for_write, models)}
+    return aliases & set(connections)
 
 
 def _read_cancel(faults: Faults, cancel: Any) -> Cancel:
@@ -111,14 +131,29 @@ def _watchers(
 ) -> list[Watcher]:
     # These import models, and `prune` may be imported before the apps are loaded.
     from django_retention.history.holds import Holds
+    from django_retention.history.places import SharedTables
     from django_retention.history.recorder import Recorder
 
     warden = TtlWarden(standing=standing)
     if options.dry_run:
-        return [warden, Holds()]
-    watchers = [warden, Recorder(origin, indexes_only=indexes_only), Holds()]
+        return [warden, SharedTables(), Holds()]
+    watchers = [warden, SharedTables(), Recorder(origin, indexes_only=indexes_only), Holds()]
     return watchers if indexes_only else [*watchers, Announcer()]
 
 
-def _in_transaction() -> bool:
-    return any(each.in_atomic_block for each in connections.all(initialized_only=True))
+def _connections_of_this_thread() -> list[Any]:
+    """Django gives a thread one set inside its event loop, and another outside it."""
+    inside, loop = connections.all(initialized_only=True), asyncio.get_running_loop()
+    asyncio._set_running_loop(None)
+    try:
+        return [*inside, *connections.all(initialized_only=True)]
+    finally:
+        asyncio._set_running_loop(loop)
+
+
+def _survey(callers: list[Any]) -> tuple[bool, list[Route]]:
+    """On the thread of the async ORM: whether it is in a transaction, and where the caller is."""
+    shared = connections.all(initialized_only=True)
+    with _borrowing:
+        routes = the_chosen([*shared, *callers])
+    return any(each.in_atomic_block for each in shared), routes

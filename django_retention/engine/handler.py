@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from functools import partial
 
 from django_retention.backends import backend_for
 from django_retention.backends.base import Busy
@@ -80,8 +81,11 @@ class Handler:
         job = self.job
         if self._run.cancel.is_set():
             job.reason = job.reason or Reason.CANCELLED
-        for watcher in self._run.watchers:
-            job.reason = job.reason or watcher.admit(job)
+        try:
+            for watcher in self._run.watchers:
+                job.reason = job.reason or self._run.patiently(partial(watcher.admit, job))
+        except Busy:
+            job.reason = self._run.why_not_waiting()
         return job.reason is None
 
     def _is_idle(self) -> bool:

@@ -9,6 +9,7 @@ from django.utils.translation import gettext as _
 
 from django_retention.backends import backend_for
 from django_retention.backends.base import Backend, Pruner
+from django_retention.backends.pinning import target_of
 from django_retention.backends.rehearsal import Rehearsal
 from django_retention.config.faults import Code, Faults, Refusal
 from django_retention.config.policies import Policy
@@ -24,7 +25,6 @@ from django_retention.plan.plans import (
     in_pruning_order,
 )
 from django_retention.plan.relations import build_graph
-from django_retention.plan.target import Target
 from django_retention.reasons import Reason
 
 
@@ -74,7 +74,6 @@ class Planner:
         self.faults = faults
         self.host_time = current_time()
         self.times: dict[str, datetime] = {}
-        self.targets: dict[str, Target] = {}
 
     def static_jobs(self, policies: Sequence[Policy]) -> list[Job]:
         jobs = []
@@ -102,7 +101,7 @@ class Planner:
         policy = job.policy
         if not self.run.options.dry_run:
             backend.check_can_commit()
-        target = job.target = self._target(job.alias)
+        target = job.target = target_of(job.alias)
         available = policy.declaration.available
         if available and not available(backend.connection):
             return None
@@ -122,11 +121,6 @@ class Planner:
             graph=job.graph,
             guards=guards,
         )
-
-    def _target(self, alias: str) -> Target:
-        if alias not in self.targets:
-            self.targets[alias] = Target.current(alias)
-        return self.targets[alias]
 
     def _now(self, alias: str, backend: Backend) -> datetime:
         """The earlier of the two clocks, so that one running ahead makes no young row old."""

@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 from uuid import UUID, uuid4
 
 from django_retention.backends import backend_for
@@ -12,9 +13,12 @@ from django_retention.backends.base import Backend, Batch, Busy, Pruner
 from django_retention.config.options import Options
 from django_retention.engine.cancel import Cancel
 from django_retention.engine.job import Job
+from django_retention.engine.patience import patiently
 from django_retention.plan.plans import Guard
 from django_retention.reasons import Reason
 from django_retention.results import PruneError, PruneResult
+
+T = TypeVar("T")
 
 
 def refuse_keepers(pruner: Pruner, backend: Backend, run: UUID) -> None:
@@ -30,6 +34,7 @@ class Run:
     cancel: Cancel
     watchers: Sequence["Watcher"] = ()
     attach_keepers: Callable[[Pruner, Backend, UUID], None] = refuse_keepers
+    aliases: Collection[str] = ()  # of its tables and its history
     began: float = field(default_factory=time.monotonic)
     jobs: list[Job] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)  # those that belong to no job
@@ -49,6 +54,15 @@ class Run:
         except Exception as error:
             job.fail(error)
             backend_for(job.alias).recover()
+
+    def patiently(self, attempt: Callable[[], T]) -> T:
+        """Tries again while someone is in the way, but not past a cancel or the deadline."""
+        return patiently(attempt, self.cancel, unless=lambda: time.monotonic() >= self.deadline)
+
+    def why_not_waiting(self) -> Reason:
+        if self.cancel.is_set():
+            return Reason.CANCELLED
+        return Reason.MAX_DURATION if time.monotonic() >= self.deadline else Reason.LOCKED
 
     def results(self) -> list[PruneResult]:
         return [result for job in self.jobs for result in job.results()]

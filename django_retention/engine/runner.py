@@ -35,10 +35,10 @@ def _execute(
     rate = Rate(run.options.max_rows_per_second)
     planner = threading.current_thread()
     with planned(run, policies, faults), ExitStack() as stack:
+        workers = Workers(run)
         for watcher in run.watchers:
             watcher.run_started(run)
             stack.callback(watcher.run_finished, run)
-        workers = Workers(run.options.workers, run.jobs, run.cancel)
 
         def work_on(jobs: list[Job]) -> None:
             handlers = [Handler(run, job, rate, workers) for job in jobs]

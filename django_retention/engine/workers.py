@@ -6,25 +6,43 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from threading import Semaphore
 
-from django.db import connections
+from django.utils.translation import gettext as _
 
 from django_retention.backends import backend_for
-from django_retention.engine.cancel import Cancel
+from django_retention.backends.pinning import own_connections, pool_size, routes_from_here
 from django_retention.engine.job import Job
+from django_retention.engine.run import Run
 
 POLL_SECONDS = 0.05
 
 
 class Workers:
-    def __init__(self, count: int, jobs: Sequence[Job], cancel: Cancel) -> None:
+    def __init__(self, run: Run) -> None:
+        count, jobs = run.options.workers, run.jobs
         # Other threads cannot see the rows of a user's TestCase.
         in_test = count > 1 and any(backend_for(job.alias).in_test_case for job in jobs)
         self.count = 1 if in_test else count
         groups = _independent_groups(jobs) if self.count > 1 else [set(jobs)]
-        dealt = [set[Job]().union(*groups[n :: self.count]) for n in range(min(len(groups), count))]
+        self._routes = routes_from_here() if self.count > 1 else []
+        for route in self._routes:
+            if route.alias in run.aliases and (size := pool_size(route.alias)):
+                self._fit_pool(run, route.alias, size, len(groups))
+        shares = min(len(groups), self.count)
+        dealt = [set[Job]().union(*groups[n::shares]) for n in range(shares)]
         self.shares = [[job for job in jobs if job in share] for share in dealt]
         self._spare = Semaphore(self.count - len(self.shares))
-        self._cancel = cancel
+        self._cancel = run.cancel
+
+    def _fit_pool(self, run: Run, alias: str, size: int, groups: int) -> None:
+        """Half of a pool is left to the site. A share keeps its own connection during a swarm."""
+        fitting = [n for n in range(2, self.count + 1) if n + min(n, groups) <= size // 2]
+        if (count := max(fitting, default=1)) < self.count:
+            message = _(
+                "`workers` was lowered to %(count)d, to leave half of the %(size)d connections in "
+                "the pool of `%(alias)s` to the site. For more, raise the pool's `max_size`."
+            )
+            run.notices.append(message % {"count": count, "size": size, "alias": alias})
+            self.count = count
 
     def run_shares(self, work: Callable[[list[Job]], None]) -> None:
         """The first share runs on this thread."""
@@ -56,10 +74,8 @@ class Workers:
         started: list[Future[None]] = []
 
         def on_own_connections(work: Callable[[], None]) -> None:
-            try:
+            with own_connections(self._routes):
                 work()
-            finally:
-                connections.close_all()
 
         def start(work: Callable[[], None]) -> Future[None]:
             started.append(pool.submit(copy_context().run, on_own_connections, work))

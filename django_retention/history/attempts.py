@@ -2,24 +2,33 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from django.db import DatabaseError, transaction
 
 from django_retention.backends import backend_for
+from django_retention.backends.pinning import on_target
+from django_retention.backends.pinning.postgresql import run_after
 from django_retention.backends.sql.dialect import Dialect
 from django_retention.history.database import on_the_primary
+
+_with_lock_timeout = partial(run_after, "SET LOCAL lock_timeout = '100ms'; ")
 
 
 @contextmanager
 def attempt(alias: str) -> Iterator[None]:
     """Raises `Busy` rather than wait long, and no error in it spoils a test's transaction."""
     backend = backend_for(alias)
+    connection = backend.connection
     with ExitStack() as stack:
         if isinstance(backend, Dialect):
             stack.enter_context(backend.translating_errors())
-            if backend.connection.in_atomic_block:
+            stack.enter_context(on_target(connection))
+            if connection.in_atomic_block:
                 stack.enter_context(transaction.atomic(alias))
-            elif not backend.has_row_locks:
+            elif connection.vendor == "postgresql":
+                stack.enter_context(connection.execute_wrapper(_with_lock_timeout))
+            else:
                 stack.enter_context(backend.session())
         else:
             stack.enter_context(_translating_mongodb_errors())

@@ -1,20 +1,23 @@
 """Stop, Pause and Resume. Each reaches the runners of every process and host."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from uuid import UUID
 
-from django.db import router
+from django.db import Error, router
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from django_retention.backends.pinning import target_of
 from django_retention.config.policies import Policy
 from django_retention.engine.ttl import suspend_ttl
 from django_retention.history.changes import changes
 from django_retention.history.clock import server_seconds
-from django_retention.history.database import rows, table_key
+from django_retention.history.database import bare, rows
+from django_retention.history.places import check_history_covers, home_of, is_about, table_key
 from django_retention.models import Outcome, Pause, PruneRun
-from django_retention.plan.graph import Table
 from django_retention.plan.relations import build_graph
+from django_retention.plan.target import Target
 
 EVERYTHING = "*"
 
@@ -36,16 +39,24 @@ def request_stop(run_id: UUID | None = None, *, by: str = "") -> int:
 
 
 def pause(policy: Policy | None = None, *, by: str = "") -> None:
-    """Pause a policy's table, or everything, until `resume` is called with the same."""
-    place = {"database": policy.alias, "table": policy.model._meta.db_table} if policy else {}
-    _pauses().get_or_create(pk=_key(policy), defaults={**place, "paused_by": by[:255]})
+    """Pause a policy's table in this schema, or everything, until `resume` is called alike."""
+    key, place = EVERYTHING, {}
+    if policy:
+        table = policy.model._meta.db_table
+        home = _home_to_pause(policy.alias, table)
+        key, place = table_key(home, table), {**home.columns, "table": table}
+    _pauses().get_or_create(pk=key, defaults={**place, "paused_by": by[:255]})
     changes.note()
     suspend_ttl(policy)
 
 
 def resume(policy: Policy | None = None) -> None:
     """Resuming everything leaves the pauses of single tables in place."""
-    _pauses().filter(pk=_key(policy)).delete()
+    keys = [EVERYTHING]
+    if policy:
+        on_it = _naming(policy.alias, policy.model._meta.db_table, read_pauses())
+        keys = [each.pk for each in on_it if _applies(each, partial(target_of, policy.alias))]
+    _pauses().filter(pk__in=keys).delete()
     changes.note()
 
 
@@ -54,21 +65,47 @@ def read_pauses(alias: str | None = None) -> dict[str, Pause]:
     return {each.pk: each for each in _pauses(alias)}
 
 
-def pause_of(policy: Policy, pauses: Mapping[str, Pause]) -> Pause | None:
-    """What holds a policy up: its table's pause, that of a table in its units, or the general."""
+def pause_of(
+    policy: Policy, pauses: Mapping[str, Pause], target: Target | None = None
+) -> Pause | None:
+    """What holds a policy up: its table's pause, that of a table in its units, or the general.
+
+    Without a target, a pause in any schema counts.
+    """
     if not pauses:
         return None
-    own = pauses.get(_key(policy))
-    return own or pause_among(policy.alias, build_graph(policy).tables, pauses)
+    tables = [policy.model._meta.db_table, *(table.name for table in build_graph(policy).tables)]
+    return pause_among(policy.alias, tables, pauses, target)
 
 
-def pause_among(alias: str, tables: Iterable[Table], pauses: Mapping[str, Pause]) -> Pause | None:
-    keys = [*(table_key(alias, table.name) for table in tables), EVERYTHING]
-    return next((pauses[key] for key in keys if key in pauses), None)
+def pause_among(
+    alias: str, tables: Iterable[str], pauses: Mapping[str, Pause], target: Target | None
+) -> Pause | None:
+    for table in tables:
+        for each in _naming(alias, table, pauses):
+            if target is None or _applies(each, lambda: target):
+                return each
+    return pauses.get(EVERYTHING)
 
 
-def _key(policy: Policy | None) -> str:
-    return table_key(policy.alias, policy.model._meta.db_table) if policy else EVERYTHING
+def _naming(alias: str, table: str, pauses: Mapping[str, Pause]) -> list[Pause]:
+    name = bare(table)
+    return [each for each in pauses.values() if each.database == alias and bare(each.table) == name]
+
+
+def _applies(pause: Pause, target: Callable[[], Target]) -> bool:
+    if not (pause.database_name or pause.schema):
+        return True
+    return is_about(pause, home_of(target(), pause.table))
+
+
+def _home_to_pause(alias: str, table: str) -> Target:
+    try:
+        target = target_of(alias)
+        check_history_covers(target, table)
+        return home_of(target, table)
+    except Error:  # it must be possible to pause during an outage, so this covers every schema
+        return Target(alias=alias, database="")
 
 
 def _pauses(alias: str | None = None) -> QuerySet[Pause]:

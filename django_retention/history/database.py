@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from hashlib import sha256
 from typing import TypeVar
 
 from django.core.exceptions import ImproperlyConfigured
@@ -11,6 +10,7 @@ from django.db.models import Model, QuerySet
 from django.utils.translation import gettext as _
 
 from django_retention.backends import is_mongodb
+from django_retention.backends.pinning import on_target
 
 M = TypeVar("M", bound=Model)
 
@@ -18,10 +18,6 @@ M = TypeVar("M", bound=Model)
 def rows(model: type[M], alias: str | None = None) -> QuerySet[M]:
     """Never from a replica, whose lag would hide a hold or a pause."""
     return model._default_manager.using(alias or router.db_for_write(model)).order_by()
-
-
-def table_key(alias: str, table: str) -> str:
-    return sha256(f"{alias}\0{bare(table)}".encode()).hexdigest()
 
 
 def bare(table: str) -> str:
@@ -32,7 +28,8 @@ def bare(table: str) -> str:
 def on_the_primary(alias: str) -> Iterator[None]:
     """A MongoDB alias may prefer secondaries, and Django's queries cannot say otherwise."""
     if not is_mongodb(alias):
-        yield
+        with on_target(connections[alias]):
+            yield
         return
     from django_retention.backends.mongodb.server import Server  # imports pymongo
 

@@ -16,9 +16,10 @@ from django_retention.engine.run import Run
 from django_retention.history import leases, records
 from django_retention.history.attempts import attempt
 from django_retention.history.clock import Clock, moment_of
-from django_retention.history.database import rows, table_key
+from django_retention.history.database import rows
 from django_retention.history.entries import Entry
 from django_retention.history.origin import Origin
+from django_retention.history.places import home_of, table_key
 from django_retention.models import PruneRun, TableRun
 from django_retention.reasons import Reason
 
@@ -50,7 +51,9 @@ class Journal:
 
     def open(self, job: Job) -> bool:
         """False if another runner has the table."""
-        key = table_key(job.alias, job.graph.root.name)
+        assert job.target
+        table = job.graph.root.name
+        key = table_key(home_of(job.target, table), table)
         record = self._record(
             job, started_at=self._clock.moment(), attempted=not self._indexes_only
         )

@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 
 from django_retention.backends import backend_for
 from django_retention.backends.base import Busy
-from django_retention.engine.patience import patiently
+from django_retention.backends.pinning import own_connections, route_of
 from django_retention.engine.run import Run
 from django_retention.history import leases
 from django_retention.history.attempts import attempt
@@ -54,6 +54,7 @@ class Pulse:
         self._lock = Lock()
         self._ended = Event()
         self._stand_in = Thread(target=self._stand_by, name="retention-pulse", daemon=True)
+        self._route = route_of(connections[alias])
         self._seen = changes.latest
         self._listened_at = self._renewed_at = self._report_at = 0.0
 
@@ -84,7 +85,7 @@ class Pulse:
         if now - self._listened_at >= LISTEN_SECONDS or self._seen is not changes.latest:
             self._beat()
         if now - self._renewed_at > leases.LEASE_SECONDS / 2 and not self.lost:
-            patiently(self._renew, self._run.cancel)
+            self._run.patiently(self._renew)
 
     def _beat(self) -> None:
         if not self._lock.acquire(blocking=False):
@@ -121,7 +122,8 @@ class Pulse:
         return rows(PruneRun, self._alias).filter(pk=self._run.id, outcome=Outcome.RUNNING)
 
     def _stand_by(self) -> None:
-        try:
+        # Not from the pool, where a wait for a connection could let the leases lapse.
+        with own_connections([self._route], pooled=False):
             while not self._ended.wait(GRACE_SECONDS):
                 if time.monotonic() - self._listened_at >= LISTEN_SECONDS + GRACE_SECONDS:
                     try:
@@ -129,5 +131,3 @@ class Pulse:
                     except Exception as error:  # the runner finds out for itself, in `check`
                         logger.warning("The heartbeat failed: %s", error)
                         backend_for(self._alias).recover()
-        finally:
-            connections.close_all()

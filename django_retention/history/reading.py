@@ -4,16 +4,19 @@ from django.db import router
 
 from django_retention.config.policies import Policy
 from django_retention.history.database import rows
+from django_retention.history.places import lookups_for
 from django_retention.models import Outcome, PruneRun, TableRun
+from django_retention.plan.target import Target
 
 
-def recent_runs(policy: Policy, limit: int = 30) -> list[TableRun]:
+def recent_runs(policy: Policy, limit: int = 30, target: Target | None = None) -> list[TableRun]:
     """Newest first, a running one included. Calls that were turned away are left out."""
     records = rows(TableRun, router.db_for_write(PruneRun)).filter(
         table=policy.model._meta.db_table,
         attempted__in=[True],  # a bare boolean would not use the index on SQLite
         policy=policy.name,
         database=policy.alias,
+        **(lookups_for(target) if target else {}),
     )
     return list(records.order_by("-started_at")[:limit])
 

@@ -37,6 +37,7 @@ class Recorder(Watcher):
         self._alias = router.db_for_write(PruneRun)
         self._recording = False
         self._beginning = Lock()
+        self._paused: dict[Job, tuple[object, bool]] = {}
 
     def run_started(self, run: Run) -> None:
         if not run.jobs or not run.options.enabled:
@@ -68,13 +69,13 @@ class Recorder(Watcher):
                 except (Busy, Error) as error:
                     self._give_up(error)
         if not self._recording:
-            return Reason.ERROR if job.error else self._why_not_written()
+            return Reason.ERROR if job.error else self._run.why_not_waiting()
         try:
             if reason := self.objection(job):
                 return reason
             leased = self._persist(lambda: self._journal.open(job))
         except Busy:
-            return self._why_not_written()
+            return self._run.why_not_waiting()
         return None if leased else Reason.ANOTHER_RUNNER
 
     def table_started(self, job: Job) -> None:
@@ -90,9 +91,17 @@ class Recorder(Watcher):
         if pulse.lost:
             return Reason.ANOTHER_RUNNER
         deletes = not self._indexes_only or job.policy.strategy == "ttl"
-        if pulse.pauses and deletes and pause_among(job.alias, job.graph.tables, pulse.pauses):
-            return Reason.PAUSED
-        return None
+        return Reason.PAUSED if pulse.pauses and deletes and self._is_paused(job) else None
+
+    def _is_paused(self, job: Job) -> bool:
+        """Worked out again only when the pauses are read, since it can take a query."""
+        pauses = self._pulse.pauses
+        seen, paused = self._paused.get(job, (None, False))
+        if seen is not pauses:
+            tables = [table.name for table in job.graph.tables]
+            paused = pause_among(job.alias, tables, pauses, job.target) is not None
+            self._paused[job] = pauses, paused
+        return paused
 
     def table_finished(self, job: Job) -> None:
         if not self._recording:
@@ -132,7 +141,7 @@ class Recorder(Watcher):
             if not isinstance(error, Busy):
                 job.fail(error)
             elif not job.finished:
-                job.reason = job.reason or self._why_not_written()
+                job.reason = job.reason or self._run.why_not_waiting()
         backend_for(self._alias).recover()
 
     def _persist(self, write: Callable[[], T], at_least: float = 0) -> T:
@@ -140,11 +149,6 @@ class Recorder(Watcher):
         earliest = time.monotonic() + at_least
 
         def is_late() -> bool:
-            return self._why_not_written() is not Reason.LOCKED and time.monotonic() >= earliest
+            return self._run.why_not_waiting() is not Reason.LOCKED and time.monotonic() >= earliest
 
         return patiently(write, Event(), unless=is_late)
-
-    def _why_not_written(self) -> Reason:
-        if self._run.cancel.is_set():
-            return Reason.CANCELLED
-        return Reason.MAX_DURATION if time.monotonic() >= self._run.deadline else Reason.LOCKED

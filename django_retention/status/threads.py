@@ -10,6 +10,8 @@ from django.db import connections
 from django.utils import translation
 from django.utils.translation import gettext as _
 
+from django_retention.backends.pinning import Route, own_connections, pinned, pool_size
+
 
 def on_each(
     aliases: Collection[str], work: Callable[[str], None], end: float, reached: Collection[str]
@@ -21,27 +23,36 @@ def on_each(
     language = translation.get_language()
 
     def work_apart(alias: str) -> None:
-        try:
-            with translation.override(language):
-                work(alias)
-        finally:
-            connections.close_all()
+        # Not from the pool: requests that each hold one connection would all wait for a second.
+        with own_connections(routes, pooled=False), translation.override(language):
+            work(alias)
 
     # Another thread would not see the rows of an open transaction, such as a test's.
     here = {alias for alias in aliases if alias in reached or connections[alias].in_atomic_block}
-    apart = Counter(aliases) - Counter(here)
+    wanted = Counter({alias: 1 if pool_size(alias) else n for alias, n in Counter(aliases).items()})
+    apart = wanted - Counter(here)
+    # The other connections are asked where they are by the thread that needs to know.
+    routes = [Route(each) for each in connections.all(initialized_only=True)]
+    for route in routes:
+        if route.alias in reached or route.caller.in_atomic_block:
+            route.asked()
     threads = [
         # With this thread's context, where a router or a filter may keep the current tenant.
         Thread(target=copy_context().run, args=(work_apart, alias), daemon=True)
         for alias in apart.elements()
         if not connections[alias].in_atomic_block
     ]
-    for thread in threads:
-        thread.start()
-    for alias in here:
-        work(alias)
-    for thread in threads:
-        thread.join(max(end - monotonic(), 0))
+    with pinned(routes):
+        try:
+            for thread in threads:
+                thread.start()
+            for alias in here:
+                work(alias)
+            for thread in threads:
+                thread.join(max(end - monotonic(), 0))
+        finally:
+            for route in routes:
+                route.stop_lending()
 
 
 def no_answer(alias: str) -> str:

@@ -1,5 +1,6 @@
 """A call that finds nothing to delete takes no lease, and is recorded all the same."""
 
+import re
 import threading
 
 import pytest
@@ -44,7 +45,8 @@ def test_it_commits_once_and_starts_no_thread(monkeypatch):
     with CaptureQueriesContext(connection) as queries:
         prune(retention=TWO)
     monkeypatch.undo()
-    verbs = [query["sql"].split()[0] for query in queries]
+    # On PostgreSQL, local settings travel in front of each statement.
+    verbs = [re.sub(r"SET LOCAL .*?; ", "", query["sql"]).split()[0] for query in queries]
     assert [verb for verb in verbs if verb != "SELECT"] == ["BEGIN", "INSERT", "INSERT", "COMMIT"]
 
 

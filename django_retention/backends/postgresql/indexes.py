@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import closing
 from threading import Event
 
 from django.utils.translation import gettext as _
 
+from django_retention.backends.pinning import second_connection
 from django_retention.backends.postgresql.catalogue import quoted, unindexed
 from django_retention.backends.sql.dialect import Dialect, Sql
 from django_retention.backends.sql.indexes import run_watched
@@ -48,6 +48,6 @@ def build_index(dialect: Dialect, statement: str, cancel: Event) -> None:
             return _("it waited too long for older transactions")
         return None
 
-    with closing(dialect.connection.copy()) as builder:
+    with second_connection(dialect.connection) as builder:
         builder.ensure_connection()
         run_watched(builder, statement, objection, builder.connection.cancel)

@@ -1,0 +1,28 @@
+"""MySQL has no setting that is local to a transaction, so the session itself is moved."""
+
+from django_retention.backends.pinning.pin import Pin
+from django_retention.plan.target import MYSQL, Session, Target, WrongTargetError
+
+
+class MySQLPin(Pin):
+    def _read(self) -> Session:
+        database, role = self._query(MYSQL)
+        return Session(database or "", role)
+
+    def _set(self, session: Session) -> None:
+        found = self._read()
+        if found.role != session.role:  # first, since the database may need it
+            # MySQL reports its roles as SQL, and MariaDB its one role as a name.
+            is_name = session.role and self.connection.mysql_is_mariadb
+            role = _quoted(str(session.role)) if is_name else session.role or "NONE"
+            self._query(f"SET ROLE {role}")
+        if session.place and found.place != session.place:
+            self._query(f"USE {_quoted(session.place)}")
+
+    def _prove(self, target: Target) -> None:
+        if self._read() != target.session:
+            raise WrongTargetError(target)
+
+
+def _quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"

@@ -1,0 +1,69 @@
+"""Which of the history's rows are about a target."""
+
+from hashlib import sha256
+
+from django.db import connections, router
+from django.utils.translation import gettext as _
+
+from django_retention.backends.pinning import on_target
+from django_retention.config.faults import Code, Refusal
+from django_retention.engine.job import Job
+from django_retention.engine.run import Watcher
+from django_retention.history.database import bare
+from django_retention.models import Hold, PruneRun
+from django_retention.models.targets import Targeted
+from django_retention.plan.target import Target, public_schema
+
+
+def home_of(target: Target, table: str) -> Target:
+    """Every tenant that sees a shared table must see the same lease and the same pause."""
+    with on_target(connections[target.alias]):
+        return target.home_of(table)
+
+
+def table_key(home: Target, table: str) -> str:
+    parts = [home.alias, bare(table), *filter(None, _place(home).values())]
+    return sha256("\0".join(parts).encode()).hexdigest()
+
+
+def lookups_for(target: Target) -> dict[str, list[str]]:
+    """A blank, as in a row that is older than these columns, stands for any place."""
+    return {f"{name}__in": [value, ""] for name, value in _place(target).items() if value}
+
+
+def is_about(row: Targeted, target: Target) -> bool:
+    return all(getattr(row, name) in {value, ""} for name, value in _place(target).items() if value)
+
+
+def check_history_covers(target: Target, table: str) -> None:
+    """A tenant's own holds and pauses are hidden from the others who share a table with it."""
+    if len(target.search_path) < 2 or target.alias != router.db_for_write(Hold):
+        return
+    holds = Hold._meta.db_table
+    ours, theirs = home_of(target, holds).schema, home_of(target, table).schema
+    if ours != target.schema or theirs in {ours, None}:
+        return
+    twin = '"{}"."{}"'.format(str(theirs).replace('"', '""'), holds)
+    if (target.tenant and theirs == public_schema()) or home_of(target, twin).schema:
+        message = _(
+            "%(table)s is shared from the schema `%(theirs)s`, but `%(ours)s` has holds and "
+            "pauses of its own, which other schemas cannot see."
+        )
+        hint = _(
+            "Prune, hold and pause this table from `%(theirs)s`, or keep the tables of "
+            "django_retention there alone."
+        )
+        names = {"table": table, "ours": ours, "theirs": theirs}
+        raise Refusal(Code.TARGET, message % names, hint % names)
+
+
+class SharedTables(Watcher):
+    def claim(self, job: Job) -> None:
+        if job.target:
+            check_history_covers(job.target, job.graph.root.name)
+
+
+def _place(target: Target) -> dict[str, str | None]:
+    # A history inside the database needs no name for it, and keeps its pauses through a rename.
+    apart = target.alias != router.db_for_write(PruneRun)
+    return {"database_name": target.database if apart else None, "schema": target.schema}
