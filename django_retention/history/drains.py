@@ -25,6 +25,8 @@ WORTH_CONTINUING = {Reason.MAX_ROWS, Reason.MAX_BATCHES, Reason.MAX_DURATION, Re
 
 def name_of(policies: Sequence[Policy], arguments: Mapping[str, Any]) -> str:
     work = [sorted(policy.name for policy in policies), arguments.get("retention")]
+    if targets := arguments.get("targets"):  # each tenant has a chain of its own
+        work.append(targets)
     return sha256(json.dumps(work, default=str).encode()).hexdigest()
 
 

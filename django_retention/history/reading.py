@@ -4,7 +4,7 @@ from django.db import router
 
 from django_retention.config.policies import Policy
 from django_retention.history.database import rows
-from django_retention.history.places import lookups_for
+from django_retention.history.places import is_about, lookups_for
 from django_retention.models import Outcome, PruneRun, TableRun
 from django_retention.plan.target import Target
 
@@ -19,6 +19,13 @@ def recent_runs(policy: Policy, limit: int = 30, target: Target | None = None) -
         **(lookups_for(target) if target else {}),
     )
     return list(records.order_by("-started_at")[:limit])
+
+
+def runs_at(target: Target | None, policy: Policy, recent: list[TableRun]) -> list[TableRun]:
+    """A policy's recent runs, read again if those of other schemas or databases are among them."""
+    if target is None or all(is_about(run, target) for run in recent):
+        return recent
+    return recent_runs(policy, len(recent), target)
 
 
 def live_runs() -> list[PruneRun]:
