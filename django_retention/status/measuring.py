@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from time import monotonic
 
 from django_retention.backends.base import Estimate, Outlook, Pruner
+from django_retention.backends.pinning import target_of
 from django_retention.backends.rehearsal import Rehearsal
 from django_retention.backends.rows.pruner import RowPruner
 from django_retention.config.faults import Faults
@@ -18,6 +19,7 @@ from django_retention.engine.run import Run
 from django_retention.history.holds import Holds
 from django_retention.plan.expiry import anchor_moment, expiry_of
 from django_retention.plan.plans import Guard, Plan
+from django_retention.plan.target import Target
 from django_retention.status.databases import inspector_for
 
 
@@ -36,6 +38,7 @@ class Measurement:
     """What could not be found in time is `None`."""
 
     cutoff: datetime
+    target: Target | None = None
     backlog: Estimate | None = None  # expired rows, with those that are protected or held
     oldest: datetime | None = None
     empty: bool = False  # no row that the policy will ever apply to
@@ -72,6 +75,7 @@ class Measurer:
     def _measure(self, policy: Policy, found: Measurement) -> None:
         with self.inspector.time_limit(self.limits.lookup):
             found.self_pruning = self.inspector.prunes_itself(policy.model._meta.db_table)
+            found.target = target_of(policy.alias)
             job, plan = self._plan(policy)
             if plan is None:
                 found.absent = job.reason is None

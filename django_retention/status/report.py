@@ -12,6 +12,7 @@ from django_retention.config.policies import Policy
 from django_retention.config.settings import read_options, read_policies
 from django_retention.history.controls import EVERYTHING, pause_of
 from django_retention.history.database import bare
+from django_retention.history.reading import runs_at
 from django_retention.models import Hold
 from django_retention.plan.relations import build_graph
 from django_retention.status.activity import Activity, read_activity
@@ -86,8 +87,8 @@ def build_report(
             policy=policy,
             label=policy.name + f" ({policy.model._meta.db_table})" * (names[policy.name] > 1),
             measured=measured[policy],
-            runs=activity.recent.get(policy, []),
-            pause=pause_of(policy, activity.pulse.pauses),
+            runs=runs_at(measured[policy].target, policy, activity.recent.get(policy, [])),
+            pause=pause_of(policy, activity.pulse.pauses, measured[policy].target),
             holds=_holds_on(policy, activity.holds),
             grace=grace,
             enabled=options.enabled,

@@ -134,6 +134,7 @@ class TableStatus:
             "key": policy.key,
             "table": policy.model._meta.db_table,
             "database": policy.alias,
+            "schema": measured.target.schema if measured.target else None,
             "state": self.state.value,
             "max_age": format_duration(policy.max_age),
             "strategy": policy.strategy,
