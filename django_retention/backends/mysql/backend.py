@@ -1,7 +1,7 @@
 """MySQL and MariaDB, on InnoDB."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from threading import Event
@@ -12,6 +12,7 @@ from django.utils.translation import gettext as _
 
 from django_retention.backends.base import Busy
 from django_retention.backends.mysql import catalogue, replicas
+from django_retention.backends.pinning import second_connection
 from django_retention.backends.rows.store import Referenced
 from django_retention.backends.sql.backend import SqlBackend
 from django_retention.backends.sql.dialect import Sql, ordering_index
@@ -117,7 +118,7 @@ class MySQL(SqlBackend):
         return [f"ALTER TABLE {self.connection.ops.quote_name(table.name)} {change}"]
 
     def build_index(self, statement: str, cancel: Event) -> None:
-        with closing(self.connection.copy()) as builder:
+        with second_connection(self.connection) as builder:
             with builder.cursor() as cursor:
                 # Queries queue behind a waiting ALTER, so it must not wait long.
                 cursor.execute(SET_TIMEOUTS, SHORTEST_WAIT)

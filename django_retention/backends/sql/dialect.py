@@ -12,6 +12,7 @@ from django.db.backends.utils import names_digest
 from django.utils.translation import gettext as _
 
 from django_retention.backends.base import Backend
+from django_retention.backends.pinning import on_target
 from django_retention.backends.rows.store import Lock, Row, as_found
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.graph import Expression, Table
@@ -122,7 +123,7 @@ class Dialect(Backend):
 
     @contextmanager
     def _executed(self, statement: Sql) -> Iterator[Any]:
-        with self.translating_errors(), self.cursor() as cursor:
+        with self.translating_errors(), on_target(self.connection), self.cursor() as cursor:
             cursor.execute(statement.text, statement.params)
             yield cursor
 

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from django_retention.backends.base import Busy
+from django_retention.backends.pinning import second_connection
 from django_retention.backends.sql.dialect import Dialect, Sql
 
 LONGEST_WAIT_SECONDS = 0.25  # then the engine looks at its bounds, holds and cancel again
@@ -48,6 +49,7 @@ class Background:
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
+        self._stack = ExitStack()
         self._connection: Any = None
         self._thread: ThreadPoolExecutor | None = None
         self._running: Future[None] | None = None
@@ -58,7 +60,9 @@ class Background:
 
     def connect(self) -> None:
         if self._connection is None:
-            self._connection = self._dialect.connection.copy()
+            self._connection = self._stack.enter_context(
+                second_connection(self._dialect.connection)
+            )
             self._connection.inc_thread_sharing()
         self._connection.ensure_connection()
 
@@ -87,6 +91,5 @@ class Background:
     def close(self) -> None:
         if self._thread:
             self._thread.shutdown()
-        if self._connection:
-            self._connection.close()
+        self._stack.close()
         self._thread = self._connection = None
