@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
-from django_retention.backends.base import Batch, Busy
+from django_retention.backends.base import Batch
 from django_retention.engine.job import Job
 from django_retention.engine.run import Run, Watcher
 
@@ -39,7 +39,7 @@ class Bars(Watcher):
 
     def table_started(self, job: Job) -> None:
         rows = 0
-        with suppress(Busy):
+        with suppress(Exception):  # a bar without a total must not fail the table
             rows = job.pruner.estimate().rows if job.pruner else 0
         self._totals[job] = rows if self._max_rows is None else min(rows, self._max_rows)
         self._began[job] = time.monotonic()
