@@ -76,6 +76,9 @@ class Run:
 class Watcher:
     """Override what you need. An exception in an event of one table fails that table."""
 
+    def before_planning(self, run: Run) -> None:
+        """The call has no jobs yet, and may still be refused."""
+
     def run_started(self, run: Run) -> None:
         """Every table is planned and verified, and nothing is written yet."""
 

@@ -34,6 +34,8 @@ def _execute(
 ) -> None:
     rate = Rate(run.options.max_rows_per_second)
     planner = threading.current_thread()
+    for watcher in run.watchers:
+        watcher.before_planning(run)
     with planned(run, policies, faults), ExitStack() as stack:
         workers = Workers(run)
         for watcher in run.watchers:
