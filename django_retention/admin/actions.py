@@ -15,7 +15,6 @@ from django.utils.translation import gettext as _
 
 from django_retention.admin import starting
 from django_retention.admin.base import CONTROL, VIEW, AdminView
-from django_retention.backends.base import Busy
 from django_retention.config.policies import Policy
 from django_retention.config.settings import standing_policies
 from django_retention.engine.job import Job
@@ -158,7 +157,7 @@ def _previewed(job: Job) -> dict[str, Any]:
     shortfall = None
     if job.reason and job.pruner and not job.error:
         shortfall = _("The count stopped early (%s), so more may go.") % job.reason.label
-        with suppress(Busy):
+        with suppress(Exception):
             shortfall += " " + _("Expired rows in all: %s.") % words.estimate(job.pruner.estimate())
     elif job.reason and not job.error:
         shortfall = _("Not counted: %s.") % job.reason.label

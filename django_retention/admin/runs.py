@@ -38,12 +38,17 @@ class ReadOnly:
 class TableRunInline(ReadOnly, admin.StackedInline):  # type: ignore[type-arg]
     model = TableRun
     fields = (
-        ("state", "table", "database", "cutoff"),
+        ("state", "table", "place", "cutoff"),
         ("by_table", "skipped", "pace"),
         ("policy_in_force",),
         ("why", "remarks"),
     )
     readonly_fields = flatten(fields)
+
+    @admin.display(description=_("database"))
+    def place(self, record: TableRun) -> str:
+        name = ".".join(filter(None, [record.database_name, record.schema]))
+        return f"{record.database} ({name})" if name else record.database
 
     @admin.display(description=_("reason"))
     def why(self, record: TableRun) -> str:

@@ -47,7 +47,7 @@ def on_the_primary(alias: str) -> Iterator[None]:
 
 @contextmanager
 def migrated(alias: str, *models: type[Model]) -> Iterator[None]:
-    """Turns the error of a missing table into advice."""
+    """Turns the error of a missing table or column into advice."""
     try:
         yield
     except DatabaseError:
@@ -58,11 +58,21 @@ def migrated(alias: str, *models: type[Model]) -> Iterator[None]:
 
 def check_migrated(alias: str, *models: type[Model]) -> None:
     present = connections[alias].introspection.table_names()
-    if any(model._meta.db_table not in present for model in models):
+    if any(each._meta.db_table not in present or _lacks_a_column(alias, each) for each in models):
         raise ImproperlyConfigured(
             _(
-                "The tables for run history and legal holds are missing from `%(alias)s`, so "
-                "nothing was deleted. Run: manage.py migrate django_retention --database %(alias)s"
+                "The tables for run history and legal holds are missing from `%(alias)s`, or out "
+                "of date, so nothing was deleted. "
+                "Run: manage.py migrate django_retention --database %(alias)s"
             )
             % {"alias": alias}
         )
+
+
+def _lacks_a_column(alias: str, model: type[Model]) -> bool:
+    if is_mongodb(alias):
+        return False
+    connection = connections[alias]
+    with connection.cursor() as cursor:
+        found = connection.introspection.get_table_description(cursor, model._meta.db_table)
+    return not {field.column for field in model._meta.concrete_fields} <= {c.name for c in found}

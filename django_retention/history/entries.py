@@ -6,9 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from django.db import Error
-
-from django_retention.backends.base import Busy
 from django_retention.engine.job import Job
 from django_retention.history.records import progress_fields
 from django_retention.models import TableRun
@@ -41,7 +38,7 @@ class Entry:
     def estimate(self) -> None:
         self.estimator = None
         if pruner := self.job.pruner:
-            with suppress(Busy, Error):  # a progress bar is no reason to stop
+            with suppress(Exception):  # a progress bar is no reason to stop
                 self.backlog = self.job.parents + pruner.estimate().rows
 
     def progress(self) -> dict[str, Any]:

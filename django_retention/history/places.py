@@ -5,7 +5,7 @@ from hashlib import sha256
 from django.db import connections, router
 from django.utils.translation import gettext as _
 
-from django_retention.backends.pinning import on_target
+from django_retention.backends.pinning import on_target, pinned, route_of
 from django_retention.config.faults import Code, Refusal
 from django_retention.engine.job import Job
 from django_retention.engine.run import Watcher
@@ -17,7 +17,8 @@ from django_retention.plan.target import Target, public_schema
 
 def home_of(target: Target, table: str) -> Target:
     """Every tenant that sees a shared table must see the same lease and the same pause."""
-    with on_target(connections[target.alias]):
+    connection = connections[target.alias]
+    with pinned([route_of(connection)]), on_target(connection):
         return target.home_of(table)
 
 

@@ -7,6 +7,7 @@ import pytest
 from django_retention.history import leases
 from tests.core.conftest import *  # noqa: F403
 from tests.core.helpers import policy
+from tests.status.conftest import take_down  # noqa: F401
 from tests.testapp.models import Event
 
 

@@ -13,7 +13,7 @@ class MySQLPin(Pin):
         found = self._read()
         if found.role != session.role:  # first, since the database may need it
             # MySQL reports its roles as SQL, and MariaDB its one role as a name.
-            is_name = session.role and self.connection.mysql_is_mariadb
+            is_name = session.role and "MariaDB" in self.connection.connection.get_server_info()
             role = _quoted(str(session.role)) if is_name else session.role or "NONE"
             self._query(f"SET ROLE {role}")
         if session.place and found.place != session.place:

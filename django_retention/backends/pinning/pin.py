@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from django.db import Error
+from django.db.backends.signals import connection_created
 
 from django_retention.backends.pinning.route import Route
 from django_retention.plan.target import Session, Target, tenant_of
@@ -32,9 +33,13 @@ class Pin(ABC):
         self._found: Session | None = None
         self._touched = self._others_ran = False
         self._choose(route.tenant)
+        # What Django and the project run while they open a connection is left alone.
+        self._opened = connection.connection
+        connection_created.connect(self._on_opened)  # the last receiver
         connection.execute_wrappers.append(self)
 
     def __enter__(self) -> None:
+        self._opened = self.connection.connection
         self._choose(self.route.tenant)
         if not self.route.known:
             self.route.target()
@@ -52,6 +57,8 @@ class Pin(ABC):
         self, execute: Execute, sql: str, params: Any, many: bool, context: dict[str, Any]
     ) -> Any:
         route = self.route
+        if self.connection.connection is not self._opened:
+            return execute(sql, params, many, context)
         if not route.known and (self._is_callers or not route.has_session):
             return execute(sql, params, many, context)  # it is where the caller's is
         target = route.target()
@@ -67,6 +74,7 @@ class Pin(ABC):
     def release(self) -> None:
         connection, target = self.connection, self.route.known
         connection.execute_wrappers.remove(self)
+        connection_created.disconnect(self._on_opened)
         session = target.session if target and self._is_callers else self._found
         if self._touched and session and connection.connection is not None:
             # If this fails, so has the connection or its transaction.
@@ -74,6 +82,10 @@ class Pin(ABC):
                 self._set(session)
         if self._touched or self._tenant_found != tenant_of(connection):
             self._choose(self._tenant_found, again=True)
+
+    def _on_opened(self, connection: Any, **_kwargs: Any) -> None:
+        if connection is self.connection:
+            self._opened = connection.connection
 
     def _choose(self, tenant: tuple[Any, bool] | None, *, again: bool = False) -> None:
         if tenant and (again or tenant != tenant_of(self.connection)):
