@@ -1,13 +1,16 @@
 """What the task needs from the Celery worker that runs it: its limits, its end and its queue."""
 
 import mmap
+import os
 import signal
+import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
-from types import SimpleNamespace
+from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from billiard.pool import SIG_SOFT_TIMEOUT, soft_timeout_sighandler
 from celery import bootsteps, signals
@@ -20,27 +23,43 @@ SHARE_OF_TIME_LIMIT = 0.8
 HANDOVER_SECONDS = 2
 # What a task passes on. The rest, such as its id, callbacks and expiry, is its alone.
 INHERITED = {"queue", "exchange", "routing_key", "priority", "time_limit", "soft_time_limit"}
+# A pool process that is spawned, not forked, inherits nothing from its worker but the environment.
+TIME_LIMIT_VARIABLE = "DJANGO_RETENTION_WORKER_TIME_LIMIT"
+SHUTDOWN_FILE_VARIABLE = "DJANGO_RETENTION_WORKER_SHUTDOWN_FILE"
 
 
 class _Shutdown(threading.Event):
-    """Only a worker's main process hears of a shutdown. Its forked children share this byte."""
+    """Only a worker's main process hears of a shutdown.
+
+    Forked children share a byte with it, which needs no writable folder. Spawned ones look for a
+    file, which exists only while the worker is shutting down.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self._byte = mmap.mmap(-1, 1)
 
+    @property
+    def _file(self) -> Path | None:
+        name = os.environ.get(SHUTDOWN_FILE_VARIABLE)
+        return Path(name) if name else None
+
     def set(self) -> None:
         self._byte[0] = 1
+        if file := self._file:
+            with suppress(OSError):
+                file.touch()
 
     def clear(self) -> None:
         self._byte[0] = 0
+        if file := self._file:
+            file.unlink(missing_ok=True)
 
     def is_set(self) -> bool:
-        return bool(self._byte[0])
+        return bool(self._byte[0] or ((file := self._file) and file.exists()))
 
 
 shutdown = _Shutdown()
-_worker = SimpleNamespace(time_limit=None)  # `celery worker --time-limit` reaches no setting
 
 
 class _ShutdownStep(bootsteps.StartStopStep):
@@ -52,14 +71,21 @@ class _ShutdownStep(bootsteps.StartStopStep):
 
 @signals.worker_init.connect
 def _on_worker_init(sender: Any, **_kwargs: Any) -> None:
+    os.environ[TIME_LIMIT_VARIABLE] = str(sender.time_limit or "")  # `--time-limit` is no setting
+    with suppress(FileNotFoundError):  # no folder is writable
+        os.environ[SHUTDOWN_FILE_VARIABLE] = f"{tempfile.gettempdir()}/retention-{uuid4()}"
     shutdown.clear()
-    _worker.time_limit = sender.time_limit
     sender.app.steps["worker"].add(_ShutdownStep)
 
 
 @signals.worker_shutting_down.connect
 def _on_shutting_down(**_kwargs: Any) -> None:
     shutdown.set()
+
+
+@signals.worker_shutdown.connect
+def _on_shutdown(**_kwargs: Any) -> None:
+    shutdown.clear()
 
 
 @contextmanager
@@ -85,7 +111,7 @@ def cancel_on_soft_limit(task: Any) -> Iterator[Cancel]:
 def default_duration(task: Any) -> timedelta:
     """Short of the hard time limit, which kills the process."""
     asked = task.request.timelimit or (None, None)
-    limit = asked[0] or task.time_limit or _worker.time_limit
+    limit = asked[0] or task.time_limit or os.environ.get(TIME_LIMIT_VARIABLE)
     if not limit:
         return DEFAULT_DURATION
     return min(DEFAULT_DURATION, timedelta(seconds=float(limit) * SHARE_OF_TIME_LIMIT))

@@ -2,6 +2,8 @@
 
 import base64
 import json
+import subprocess
+import sys
 
 import pytest
 import time_machine
@@ -167,3 +169,17 @@ def test_a_drain_keeps_priority_zero(broker, monkeypatch):
     fill(Event, old=5)
     prune_retention.apply(kwargs={"drain": True, "max_rows": 1}, priority=0).get()
     assert json.loads(broker.rpop("celery"))["properties"]["priority"] == 0
+
+
+@pytest.mark.databases("sqlite")
+def test_a_site_without_celery_can_discover_every_apps_tasks(subprocess_env):
+    script = """
+import sys
+sys.modules.update(celery=None, billiard=None, kombu=None)
+import django
+from django.utils.module_loading import autodiscover_modules
+django.setup()
+autodiscover_modules("tasks")
+assert not hasattr(sys.modules["django_retention.tasks"], "prune_retention")
+"""
+    subprocess.run([sys.executable, "-c", script], env=subprocess_env, check=True)

@@ -73,8 +73,9 @@ def test_a_failed_table_fails_the_task(worker):
 
 
 @postgresql_only
-def test_the_default_bound_stays_inside_the_workers_own_time_limit(worker):
-    worker("--time-limit=50")
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_the_default_bound_stays_inside_the_workers_own_time_limit(worker, start):
+    worker("--time-limit=50", TEST_START_METHOD=start)
     prune_retention.delay().get(60)
     assert PruneRun.objects.get().options["max_duration"] == "40s"
 
@@ -93,16 +94,25 @@ def test_a_soft_time_limit_gives_partial_results_each_time(worker):
 
 @postgresql_only
 @pytest.mark.parametrize(
-    ("pool", "how"),
-    [("prefork", "signal"), ("prefork", "remote"), ("solo", "signal"), ("threads", "signal")],
+    ("pool", "how", "start"),
+    [
+        ("prefork", "signal", "fork"),
+        ("prefork", "signal", "spawn"),
+        ("prefork", "remote", "fork"),
+        ("solo", "signal", "fork"),
+        ("threads", "signal", "fork"),
+    ],
 )
-def test_a_warm_shutdown_gives_partial_results_and_the_next_worker_drains_on(worker, pool, how):
+def test_a_warm_shutdown_gives_partial_results_and_the_next_worker_drains_on(
+    worker, pool, how, start, tmp_path
+):
     fill(Event, old=80)
-    first = worker(f"--pool={pool}")
+    first = worker(f"--pool={pool}", TEST_START_METHOD=start, TMPDIR=str(tmp_path))
     task = prune_retention.delay(pause_ms=50, drain=True)
     in_progress()
     first.terminate() if how == "signal" else app.control.shutdown()
     assert first.wait(60) == 0
+    assert list(tmp_path.glob("retention-*")) == []
     result = task.get(60)[0]
     assert (result["reason"], len(left(Event))) == ("cancelled", 80 - result["deleted"])
     assert PruneRun.objects.get(task_id=task.id).state == Outcome.STOPPED

@@ -1,0 +1,126 @@
+"""The Celery task. See docs/celery.md."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from celery import Task, shared_task
+
+from django_retention.api import aliases_of, execute
+from django_retention.backends.pinning import Route, pinned
+from django_retention.backends.pinning.choices import Choices, choices_here, routes_to
+from django_retention.config import values
+from django_retention.config.faults import Faults
+from django_retention.config.policies import Policy
+from django_retention.config.settings import read_options, read_policies
+from django_retention.history import drains
+from django_retention.history.origin import Origin
+from django_retention.history.stops import last_stop
+from django_retention.worker import (
+    cancel_on_soft_limit,
+    default_duration,
+    is_shutting_down,
+    queue_like,
+)
+
+READERS = {"drain": values.boolean, "fan_out": values.boolean}
+
+
+class TargetedTask(Task):  # type: ignore[type-arg]
+    """Takes the schema and role that the sender has chosen along to the worker."""
+
+    def apply_async(self, args: Any = None, kwargs: Any = None, *more: Any, **options: Any) -> Any:
+        kwargs = dict(kwargs or {})
+        if "targets" not in kwargs:
+            policies = read_policies(Faults(), kwargs.get("retention"))
+            if targets := choices_here(aliases_of(policies)):
+                kwargs["targets"] = targets
+        return super().apply_async(args, kwargs, *more, **options)
+
+
+@shared_task(bind=True, base=TargetedTask, name="django_retention.tasks.prune_retention")
+def prune_retention(
+    self: "Task[Any, Any]",
+    /,
+    only: Sequence[str] | None = None,
+    *,
+    drain: bool = False,
+    fan_out: bool = False,
+    started_by: str = "",
+    continues: str | None = None,
+    known_stop: float | None = None,
+    targets: Choices | None = None,
+    **arguments: Any,
+) -> list[dict[str, Any]]:
+    """Takes `prune()`'s arguments, and returns its results as JSON."""
+    faults = Faults()
+    modes = values.read_options({"drain": drain, "fan_out": fan_out}, READERS, "task", "", faults)
+    policies = read_policies(faults, arguments.get("retention"), only)
+    bounds = {name: value for name, value in arguments.items() if name != "retention"}
+    options = read_options(faults, bounds)
+    faults.raise_if_any()
+    routes = routes_to(targets or {})
+    if targets is None:  # called directly, or by a worker that has chosen a tenant itself
+        targets = choices_here(aliases_of(policies))
+    same = {**arguments, "targets": targets, "drain": modes["drain"], "started_by": started_by}
+
+    with pinned(routes):
+        if modes["fan_out"] and not options.dry_run:
+            _fan_out(self, policies, same)
+            return []
+        if known_stop is not None and last_stop() > known_stop:
+            return []
+        drain_name = drains.name_of(policies, same)
+        if continues is not None and not drains.take_over(continues, drain_name):
+            return []
+        if options.max_duration is None:
+            bounds["max_duration"] = default_duration(self)
+        call = {**bounds, "only": only, "retention": arguments.get("retention")}
+        return _prune(self, call, {**same, "only": only}, drain_name, routes)
+
+
+def _prune(
+    task: Any,
+    call: Mapping[str, Any],
+    arguments: Mapping[str, Any],
+    drain_name: str,
+    routes: Sequence[Route],
+) -> list[dict[str, Any]]:
+    """Makes the call, and if a drain goes on, queues the task with these arguments."""
+    origin = Origin(source="celery", by=str(arguments["started_by"]), task_id=task.request.id or "")
+    results: list[dict[str, Any]] = []
+    while True:
+        with cancel_on_soft_limit(task) as cancel:
+            run = execute({**call, "cancel": cancel}, origin=origin, routes=routes)
+        results = _added(results, [result.as_json() for result in run.results()])
+        if not (
+            arguments["drain"]
+            and drains.hand_over(run, drain_name, shutting_down=is_shutting_down(task))
+        ):
+            break
+        if not task.app.conf.task_always_eager:
+            queue_like(task, {**arguments, "continues": str(run.id)})
+            break
+        # There is no queue, and each link would be a call deeper than the last.
+        drains.take_over(str(run.id), drain_name)
+    run.raise_if_failed()
+    return results
+
+
+def _fan_out(task: Any, policies: Sequence[Policy], arguments: Mapping[str, Any]) -> None:
+    tables = defaultdict(list)  # policies that share a table share its lease
+    for policy in policies:
+        tables[policy.alias, policy.model._meta.db_table].append(policy.name)
+    known_stop = last_stop()
+    for names in dict.fromkeys(map(tuple, tables.values())):
+        queue_like(task, {**arguments, "only": list(names), "known_stop": known_stop})
+
+
+def _added(
+    earlier: Sequence[Mapping[str, Any]], later: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    def place(result: Mapping[str, Any]) -> tuple[str, ...]:
+        return result["domain"], result["key"], result["table"]
+
+    before = {place(result): result["deleted"] for result in earlier}
+    return [{**each, "deleted": each["deleted"] + before.get(place(each), 0)} for each in later]
