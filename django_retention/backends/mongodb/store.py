@@ -84,6 +84,11 @@ class MongoStore(Documents):
             notices.append(_("Some values of the anchor are of another type. Their rows stay."))
         return notices
 
+    def has_undated(self) -> bool:
+        """Whether a document stays only because its anchor is a placeholder."""
+        expiry = self.plan.expiry
+        return self._first(self._translate(expiry.undated & expiry.filter)) is not None
+
     def is_idle(self) -> bool:
         return self.indexed and not self._newest and not self._first(self._old)
 
