@@ -1,4 +1,5 @@
-from datetime import timedelta, timezone
+import json
+from datetime import datetime, timedelta, timezone
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
@@ -98,16 +99,75 @@ def test_a_one_off_age_for_finished_runs_leaves_suspended_ones(store, settings):
     assert store.labels("mastra_workflow_snapshot") == idle
 
 
-@pytest.mark.databases("postgresql")
-def test_a_snapshot_column_of_text_is_read_too(store):
+def make_snapshots_text(store):
     for (index,) in store.query(
         "SELECT indexname FROM pg_indexes WHERE indexdef ~ 'btree.*snapshot'"
     ):
         store.query(f'DROP INDEX "{index}"')
     store.query("ALTER TABLE mastra_workflow_snapshot ALTER snapshot TYPE text")
+
+
+@pytest.mark.databases("postgresql")
+def test_a_snapshot_column_of_text_is_read_too(store):
+    make_snapshots_text(store)
     prune(retention=RUNS)
     statuses = {name for name in store.labels("mastra_workflow_snapshot") if "statuses" in name}
     assert statuses == {"statuses/waiting", "statuses/paused"}
+
+
+ODD = {"nul": "a\0b", "half": "\ud83d", "slash": "\\u0000\\", "quoted": '"status":"paused"}{'}
+TEXTS = {
+    "idle": json.dumps({"status": "suspended"}, separators=",:"),
+    "idle-after-a-step": json.dumps({"steps": [{"status": "success"}], **ODD, "status": "waiting"}),
+    "idle-indented": json.dumps({"name": "status", "status": "paused"}, indent=2),
+    "idle-large": json.dumps({"status": "suspended", "steps": [{"status": "success"}] * 20_000}),
+    "finished": json.dumps({"step": {"status": "suspended"}, **ODD, "status": "canceled"}),
+    "finished-long-ago": json.dumps({"step": {"status": "suspended"}}),
+}
+
+
+def add_runs_as_text(store, form, texts=TEXTS):
+    at = "2001-02-03T04:05:06.000Z"
+    if form == "document":
+        old = {"workflow_name": "text", "updatedAt": datetime.fromisoformat(at)}
+        with store.open() as database:
+            runs = [old | {"run_id": name, "snapshot": text} for name, text in texts.items()]
+            database["mastra_workflow_snapshot"].insert_many(runs)
+        return
+    if form == "text column":
+        make_snapshots_text(store)
+    times = ["createdAt", "updatedAt"] + ["updatedAtZ"] * (store.server.vendor == "postgresql")
+    columns, values = '", "'.join(times), ", ".join([f"'{at}'"] * len(times))
+    for name, text in texts.items():
+        stored = text if form == "text column" else json.dumps(text)
+        store.query(f"""
+            INSERT INTO mastra_workflow_snapshot (workflow_name, run_id, snapshot, "{columns}")
+            VALUES ('text', '{name}', '{stored}', {values})
+        """)
+
+
+@pytest.mark.parametrize(("key", "stay"), [("workflowSnapshot", "idle"), ("suspended", "finished")])
+@pytest.mark.parametrize(
+    "form",
+    [
+        pytest.param("document", marks=pytest.mark.databases("mongodb")),
+        pytest.param("text column", marks=pytest.mark.databases("postgresql")),
+        pytest.param("JSON string", marks=pytest.mark.databases("postgresql", "sqlite")),
+    ],
+)
+def test_a_snapshot_that_is_text_goes_by_its_own_status(store, form, key, stay):
+    add_runs_as_text(store, form)
+    prune(retention=policy(f"workflows.{key}"))
+    left = {name for name in store.labels("mastra_workflow_snapshot") if name.startswith("text/")}
+    assert left == {f"text/{name}" for name in TEXTS if name.startswith(stay)}
+
+
+@pytest.mark.databases("mongodb")
+def test_text_in_which_mongodb_cannot_find_the_status_stays(store):
+    late = json.dumps({"steps": [{"status": "success"}] * 20_000, "status": "suspended"})
+    add_runs_as_text(store, "document", {"late": late, "cut-short": '{"runId": "1", "sta'})
+    prune(retention=RUNS)
+    assert store.labels("mastra_workflow_snapshot") >= {"text/late", "text/cut-short"}
 
 
 @pytest.mark.databases("sqlite")

@@ -57,20 +57,23 @@ def well_formed(anchor: str, bound: datetime | str | float) -> Document:
     return all_of({f"{anchor}.0": {"$exists": False}}, text)
 
 
-def translate(connection: Any, model: type[Model], condition: Q) -> Document:
-    """Runs no query."""
+def translate(
+    connection: Any, model: type[Model], condition: Q, *, for_index: bool = False
+) -> Document:
+    """Runs no query. For an index, a lookup's `as_partial_filter` may match fewer documents."""
     query = Query(model)
     query.get_initial_alias()
     query.add_q(condition)
     if query.count_active_tables() > 1:
         raise _refusal(_("it reads another collection"))
-    return _Translator(connection, query).node(query.where)
+    return _Translator(connection, query, for_index).node(query.where)
 
 
 class _Translator:
-    def __init__(self, connection: Any, query: Query) -> None:
+    def __init__(self, connection: Any, query: Query, for_index: bool) -> None:
         self.connection = connection
         self.query = query
+        self.for_index = for_index
 
     def node(self, node: Any) -> Document:
         if isinstance(node, NothingNode):
@@ -88,6 +91,8 @@ class _Translator:
         values = rhs if isinstance(rhs, list | tuple | set | frozenset) else [rhs]
         if lhs is None or any(hasattr(value, "resolve_expression") for value in values):
             raise _refusal(_("it holds an expression or a subquery"))
+        if self.for_index and hasattr(lookup, "as_partial_filter"):
+            return dict(lookup.as_partial_filter())
         plain = isinstance(lhs, Col) and type(lookup).__module__ in DJANGOS_LOOKUPS
         if plain and (test := self._test(lhs.target, lookup.lookup_name, rhs)):
             return {column_of(lhs.target, self.connection): test}

@@ -48,7 +48,7 @@ def has_table(connection: BaseDatabaseWrapper, table: str) -> bool:
     if not any(name.startswith(TABLE_PREFIX) for name in tables):
         message = _(
             "Database `%s` has no Mastra table. Check its NAME (and on PostgreSQL its "
-            "search_path), or give the alias of Mastra's store to MastraRouter or as the "
+            "role's search_path), or give the alias of Mastra's store to MastraRouter or as the "
             "policy's `database`."
         )
         raise ImproperlyConfigured(message % connection.alias)
