@@ -1,10 +1,17 @@
-"""Keeps our SQLite indexes out of a migration's way: SQLite cannot drop an indexed column."""
+"""What `migrate` does to our indexes.
+
+SQLite cannot drop an indexed column, so ours make way. And `migrate` is part of a deploy, so a TTL
+index that the new settings make too strict is loosened then, and not only by the next call.
+"""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
+from django.apps import AppConfig
 from django.db import connections
+
+from django_retention.backends import mongodb_aliases
 
 NAME = r"""("(?:[^"]|"")+"|`[^`]+`|\w+)"""
 DROP_COLUMN = rf"\s*ALTER\s+TABLE\s+{NAME}\s+DROP\s+(?:COLUMN\s+)?{NAME}"
@@ -14,7 +21,9 @@ WHERE c.name = %s COLLATE NOCASE AND i.name LIKE 'retention\_%%' ESCAPE '\'
 """
 
 
-def before_migrations(using: str, **_kwargs: Any) -> None:
+def before_migrations(sender: AppConfig, using: str, **_kwargs: Any) -> None:
+    if sender.name == __package__:  # the signal is sent once for each app
+        _loosen_ttl(using)
     connection = connections[using]
     if connection.vendor == "sqlite" and _make_way not in connection.execute_wrappers:
         connection.execute_wrappers.insert(0, _make_way)
@@ -23,6 +32,16 @@ def before_migrations(using: str, **_kwargs: Any) -> None:
 def after_migrations(using: str, **_kwargs: Any) -> None:
     if _make_way in connections[using].execute_wrappers:
         connections[using].execute_wrappers.remove(_make_way)
+
+
+def _loosen_ttl(using: str) -> None:
+    from django.core import mail
+
+    from django_retention.engine.ttl import loosen_ttl
+
+    # While test databases are being created, another alias may still lead to real data.
+    testing = hasattr(mail, "outbox")
+    loosen_ttl(alias for alias in mongodb_aliases() if alias == using or not testing)
 
 
 def _make_way(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:

@@ -1,7 +1,7 @@
-"""A TTL index deletes by itself, so it is removed when its policy is gone or its table stopped."""
+"""A TTL index deletes by itself, so it is loosened or removed as soon as the settings keep more."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from django.core.exceptions import ImproperlyConfigured
@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from django_retention.backends import is_mongodb, mongodb_aliases
 from django_retention.config.faults import Code, Faults, Refusal, listing
 from django_retention.config.policies import Policy
-from django_retention.config.settings import read_policies
+from django_retention.config.settings import read_options, read_policies
 from django_retention.engine.job import Job
 from django_retention.engine.run import Run, Watcher
 from django_retention.reasons import Reason
@@ -38,23 +38,58 @@ def _our_indexes(alias: str, collection: str | None) -> list["OurIndex"]:
     return list(our_indexes(alias, collection))
 
 
+def loosen_ttl(aliases: Iterable[str], *, dry_run: bool = False) -> list[str]:
+    """Stops our indexes from deleting what the settings keep, and returns what was done.
+
+    It never builds or tightens one, and a failure is a notice: the caller's own work may all be
+    on other databases.
+    """
+    notices: list[str] = []
+    for alias in aliases:
+        try:
+            for notice in _loosen(alias, dry_run):
+                notices.append(notice)  # noqa: PERF402 (those before a failure are kept)
+        except AssertionError:  # how Django keeps a test from an alias that it did not ask for
+            continue
+        except Exception as error:
+            message = _("A TTL index on `%(alias)s` may be deleting with no policy: %(error)s")
+            notices.append(message % {"alias": alias, "error": error})
+    for notice in notices:
+        logger.warning("%s", notice)
+    return notices
+
+
+def _loosen(alias: str, dry_run: bool) -> Iterator[str]:
+    from django_retention.backends.mongodb.ttl_audit import unwanted
+
+    policies = read_policies(Faults()) if read_options(Faults()).enabled else []
+    for index, policy in unwanted(alias, policies):
+        if dry_run and policy:
+            yield _("The age of the TTL index %s would be raised. It is still deleting.") % index
+        elif dry_run:
+            yield _("The TTL index %s would be removed. It is still deleting.") % index
+        elif policy is None:
+            index.drop()
+            yield _("The TTL index %s was removed: no policy in force asks for it.") % index
+        elif index.raise_age(policy):
+            yield _("The age of the TTL index %s was changed to its policy's.") % index
+        else:
+            yield _("The TTL index %s was removed: this role may not raise its age.") % index
+
+
 class TtlWarden(Watcher):
     def __init__(self, *, standing: bool) -> None:
         self._standing = standing
 
     def run_started(self, run: Run) -> None:
         self._run = run
-        if not self._standing:
-            return
-        self._refuse_pacing()
-        for alias in mongodb_aliases():
-            try:
-                self._sweep(alias, read_policies(Faults()) if run.options.enabled else ())
-            except AssertionError:  # how Django keeps a test from an alias that it did not ask for
-                continue
-            except Exception as error:  # the call's tables may all be on other databases
-                message = _("A TTL index on `%(alias)s` may be deleting with no policy: %(error)s")
-                self._warn(message % {"alias": alias, "error": error})
+        self._loosened = loosen_ttl(mongodb_aliases(), dry_run=run.options.dry_run)
+        run.notices += self._loosened
+        if self._standing:
+            self._refuse_pacing()
+        for job in run.jobs:
+            collection = f"{job.alias}:{job.graph.root.name}."
+            job.notices.extend(notice for notice in self._loosened if collection in notice)
 
     def table_finished(self, job: Job) -> None:
         refused = not job.started and isinstance(job.error, ImproperlyConfigured)  # by a hold
@@ -63,11 +98,11 @@ class TtlWarden(Watcher):
             return
         # A failure here fails the table, which then does not show as stopped.
         for index in _our_indexes(job.alias, job.graph.root.name):
-            if self._standing and not self._run.options.dry_run:
+            if self._run.options.dry_run:
+                self._warn(_("The TTL index %s goes on deleting.") % index)
+            else:
                 index.drop()
                 self._warn(_("The TTL index %s was removed while its table is stopped.") % index)
-            else:
-                self._warn(_("The TTL index %s goes on deleting.") % index)
 
     def _refuse_pacing(self) -> None:
         faults = Faults()
@@ -80,21 +115,6 @@ class TtlWarden(Watcher):
                 if job.policy.strategy == "ttl" and not job.reason:
                     faults.add(job.policy.path, Refusal(Code.STRATEGY, message, hint))
         faults.raise_if_any()
-
-    def _sweep(self, alias: str, policies: Sequence[Policy]) -> None:
-        from django_retention.backends.mongodb.ttl_audit import unwanted
-
-        in_this_call = {job.policy.name for job in self._run.jobs}
-        for index, policy in unwanted(alias, policies):
-            if policy and policy.name in in_this_call:
-                continue  # its age is about to be changed in place
-            if self._run.options.dry_run:
-                self._warn(_("The TTL index %s would be removed. It is still deleting.") % index)
-            else:
-                index.drop()
-                self._warn(
-                    _("The TTL index %s was removed: no policy in force asks for it.") % index
-                )
 
     def _warn(self, notice: str) -> None:
         self._run.notices.append(notice)

@@ -1,7 +1,7 @@
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
-from django.core import checks
+from django.core import checks, mail
 from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.core.management import call_command
 from django.db import connections
@@ -69,6 +69,16 @@ def test_documents_really_expire(settings, source, survivors):
     assert left(m.Event) == survivors
 
 
+def test_placeholders_do_not_expire(settings, monkeypatch):
+    monkeypatch.setattr(m.Event._meta.get_field("at"), "default", datetime(2000, 1, 1, tzinfo=UTC))
+    years = [1, 1969, 1970, 1999, 2000, 2001]
+    m.Event.objects.bulk_create(m.Event(n=n, at=datetime(n, 1, 1, tzinfo=UTC)) for n in years)
+    settings.RETENTION = ttl(filter=Q(status="done") & (Q(n__lt=1990) | Q(n__range=(1990, 2020))))
+    prune()
+    wait_until(lambda: len(left(m.Event)) <= 3)
+    assert left(m.Event) == [1, 1970, 2000]
+
+
 def test_indexes_only_creates_it_and_a_part_of_a_second_rounds_up(settings):
     settings.RETENTION = ttl(max_age="1500ms")
     call_command("prune_retention", "--indexes-only", verbosity=0)
@@ -111,17 +121,75 @@ def test_an_index_that_cannot_be_built_is_an_error(settings, server):
         (policy(m.Event), {}, []),
         (ttl(database="other"), {}, []),
         (ttl(filter={"status": "done"}, max_age="1d"), {}, [DAY]),
-        (ttl(max_age="60d"), {"only": []}, []),
+        ({}, {"retention": {}}, []),
     ],
-    ids=["gone", "rows", "moved", "filtered", "older"],
+    ids=["gone", "rows", "moved", "filtered", "per call"],
 )
 def test_it_does_not_outlive_its_policy(settings, retention, arguments, ages):
     settings.RETENTION = retention
     prune(dry_run=True)
-    prune(retention={})
     assert (ttl_ages(m.Event), reported()) == ([30 * DAY], ["W020"])
     prune(**arguments)
     assert (ttl_ages(m.Event), reported()) == (ages, [])
+
+
+def migrate(database="default"):
+    call_command("migrate", database=database, verbosity=0)
+
+
+def refused_call(**arguments):
+    with pytest.raises(ImproperlyConfigured):
+        prune(**arguments)
+
+
+def paused_call():
+    Pause.objects.create(pk=controls.EVERYTHING)
+    prune(only=["testapp.Indexed"])
+
+
+@pytest.mark.usefixtures("in_place")
+@pytest.mark.parametrize(
+    "event",
+    [
+        pytest.param(migrate, id="migrate"),
+        pytest.param(lambda: prune(only=[]), id="left out"),
+        pytest.param(lambda: prune(retention={}), id="per call"),
+        pytest.param(paused_call, id="paused"),
+        pytest.param(lambda: prune(only=["testapp.Indexed"], window=closed_window()), id="window"),
+        pytest.param(lambda: refused_call(window=closed_window()), id="pacing refused"),
+    ],
+)
+def test_a_raised_age_applies_at_once(settings, event):
+    settings.RETENTION = {"testapp": ttl(max_age="60d")["testapp"] | policy(m.Indexed)["testapp"]}
+    event()
+    assert (ttl_ages(m.Event), reported()) == ([60 * DAY], [])
+
+
+def closed_window():
+    hour = datetime.now(UTC).hour
+    return f"{(hour + 6) % 24:02}:00-{(hour + 7) % 24:02}:00"
+
+
+@pytest.mark.usefixtures("in_place")
+@pytest.mark.parametrize(
+    ("retention", "ages"),
+    [(ttl(max_age="1d"), [30 * DAY]), (ttl(filter={"status": "done"}), []), ({}, [])],
+    ids=["shorter", "filtered", "gone"],
+)
+def test_migrate_neither_builds_nor_tightens_one(settings, retention, ages):
+    settings.RETENTION = retention
+    migrate()
+    assert ttl_ages(m.Event) == ages
+
+
+@pytest.mark.usefixtures("in_place")
+def test_migrate_reaches_every_alias_except_while_it_creates_test_databases(settings, monkeypatch):
+    settings.RETENTION = ttl(max_age="60d")
+    migrate("other")
+    assert ttl_ages(m.Event) == [30 * DAY]
+    monkeypatch.delattr(mail, "outbox")
+    migrate("other")
+    assert ttl_ages(m.Event) == [60 * DAY]
 
 
 @pytest.mark.usefixtures("in_place")
@@ -146,8 +214,9 @@ def test_a_per_call_policy_deletes_by_batches_and_leaves_it_alone():
 @pytest.mark.usefixtures("in_place")
 def test_disabling_removes_it_until_retention_is_enabled_again(settings, caplog):
     settings.RETENTION_OPTIONS = {"enabled": False}
-    assert prune_root(policy(m.Event)).reason == "disabled"
-    assert (ttl_ages(m.Event), "goes on deleting" in caplog.text) == ([30 * DAY], True)
+    prune(dry_run=True)
+    assert (ttl_ages(m.Event), "still deleting" in caplog.text) == ([30 * DAY], True)
+    assert (prune_root(policy(m.Event)).reason, ttl_ages(m.Event)) == ("disabled", [])
     assert (prune_root(None).reason, ttl_ages(m.Event)) == ("disabled", [])
     settings.RETENTION_OPTIONS = {}
     prune()

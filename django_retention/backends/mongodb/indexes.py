@@ -19,6 +19,8 @@ from django_retention.config.policies import Policy
 TTL_PREFIX = "retention_ttl_"
 POLL_SECONDS = 0.05
 BAD_VALUE = 2
+UNAUTHORIZED = 13
+INDEX_NOT_FOUND = 27
 
 
 def usable_index(server: Server, name: str, columns: Sequence[str]) -> str | None:
@@ -86,6 +88,28 @@ def build(collection: Any, keys: list[tuple[str, int]], cancel: Event, **options
         if not stopped:
             building.result()
     return not stopped
+
+
+def drop(collection: Any, name: str) -> None:
+    try:
+        collection.drop_index(name)
+    except errors.OperationFailure as error:
+        if error.code != INDEX_NOT_FOUND:  # another runner was first
+            raise
+
+
+def change_age(collection: Any, name: str, seconds: int) -> bool:
+    """False if the TTL index is gone instead: the role readWrite may only drop and build one."""
+    change = {"name": name, "expireAfterSeconds": seconds}
+    with translating_errors():
+        try:
+            collection.database.command("collMod", collection.name, index=change)
+        except errors.OperationFailure as error:
+            if error.code not in {UNAUTHORIZED, INDEX_NOT_FOUND}:
+                raise
+            drop(collection, name)
+            return False
+    return True
 
 
 def rival_ttl_notices(server: Server, policy: Policy) -> list[str]:

@@ -3,34 +3,40 @@
 import math
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from threading import Event
 from typing import Any, Self
 
 from django.db.backends.utils import names_digest
 from django.utils.translation import gettext as _
-from pymongo import errors
 
 from django_retention.backends.base import Outlook
 from django_retention.backends.mongodb import indexes
 from django_retention.backends.mongodb.conditions import all_of, anchor_column, operators, translate
 from django_retention.backends.mongodb.pruner import MongoPruner
-from django_retention.backends.mongodb.server import Document, translating_errors
+from django_retention.backends.mongodb.server import Document
 from django_retention.backends.mongodb.store import MongoStore
 from django_retention.backends.rehearsal import Rehearsal
 from django_retention.config.durations import format_duration
 from django_retention.config.faults import Code, Refusal, listing
 from django_retention.config.policies import Policy
-from django_retention.plan.expiry import anchor_value, current_time, expiry_of
+from django_retention.plan.expiry import (
+    anchor_value,
+    current_time,
+    expiry_of,
+    lowest_date,
+    placeholders,
+)
 from django_retention.plan.plans import Plan
 from django_retention.plan.relations import build_graph
+from django_retention.plan.target import Target
 
 LONGEST_SECONDS = 2**31 - 1
-UNAUTHORIZED = 13
 PARTIAL_OPERATORS = {"$and", "$or", "$eq", "$in", "$gt", "$gte", "$lt", "$lte", "$exists", "$type"}
 # Any other option asks for something to happen with each delete.
 OPTIONS = {
     *("max_age", "anchor", "epoch", "filter", "cascade", "database", "strategy"),
-    *("batch_size", "signals", "create_index"),
+    *("batch_size", "signals", "create_index", "bypass_delete"),
 }
 
 
@@ -50,8 +56,16 @@ class TtlIndex:
         """Runs no query."""
         _check_options(policy)
         expiry, graph = expiry_of(policy, current_time()), build_graph(policy)
+        target = Target.current(policy.alias)
         return cls.of(
-            Plan(policy=policy, alias=policy.alias, expiry=expiry, graph=graph, guards=())
+            Plan(
+                policy=policy,
+                alias=policy.alias,
+                target=target,
+                expiry=expiry,
+                graph=graph,
+                guards=(),
+            )
         )
 
     @classmethod
@@ -67,14 +81,22 @@ class TtlIndex:
             raise refusal(
                 _('it would skip the delete receivers, which only "signals": False allows')
             )
-        condition = translate(connection, policy.model, plan.expiry.filter)
+        condition = translate(connection, policy.model, plan.expiry.filter, for_index=True)
         for name, value in operators(condition):
             if name not in PARTIAL_OPERATORS or (name == "$exists" and not value):
                 raise refusal(_("the filter needs %s, which a partial index cannot express") % name)
         anchor = anchor_column(policy, connection)
         # Always partial, so that it can stand beside an ordinary index on the same field.
-        partial = all_of({anchor: {"$type": "date"}}, condition)
+        partial = all_of({anchor: {"$type": "date"}}, _real_dates(plan, anchor), condition)
         return cls(anchor, partial, math.ceil(policy.max_age.total_seconds()))
+
+
+def _real_dates(plan: Plan, anchor: str) -> Document:
+    """The ranges between the placeholders, since a partial index has no `$nin`."""
+    values = sorted({lowest_date(plan.policy), *placeholders(plan.policy)})
+    ends = [plan.policy.anchor.get_db_prep_value(each, plan.connection) for each in values]
+    between = [{anchor: {"$gt": lower, "$lt": upper}} for lower, upper in pairwise(ends)]
+    return {"$or": [*between, {anchor: {"$gt": ends[-1]}}]}
 
 
 def refusal(cause: str) -> Refusal:
@@ -131,7 +153,9 @@ class TtlPruner(MongoPruner):
         seconds = found.get(self.index.name, {}).get("expireAfterSeconds")
         if seconds == self.index.seconds:
             message = _("The TTL index `%(index)s` is in place.")
-        elif seconds is not None and self._change_age():
+        elif seconds is not None and indexes.change_age(
+            self._collection, self.index.name, self.index.seconds
+        ):
             message = _("The age of the TTL index `%(index)s` was changed.")
         elif self._build(cancel):
             message = _("The TTL index `%(index)s` was created.")
@@ -140,19 +164,6 @@ class TtlPruner(MongoPruner):
         names = {"index": self.index.name, "age": format_duration(self.plan.policy.max_age)}
         sequel = _("MongoDB deletes documents older than %(age)s by itself; they are not counted.")
         self.notices.append(f"{message % names} {sequel % names}")
-        return True
-
-    def _change_age(self) -> bool:
-        change = {"name": self.index.name, "expireAfterSeconds": self.index.seconds}
-        with translating_errors():
-            try:
-                self._collection.database.command("collMod", self._collection.name, index=change)
-            except errors.OperationFailure as error:
-                if error.code != UNAUTHORIZED:
-                    raise
-                # The role readWrite may not change an index, but it may build another.
-                self._collection.drop_index(self.index.name)
-                return False
         return True
 
     def _build(self, cancel: Event) -> bool:

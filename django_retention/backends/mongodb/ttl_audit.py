@@ -5,16 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from django.db import connections
-from pymongo import errors
 
 from django_retention.backends import is_mongodb
-from django_retention.backends.mongodb.indexes import TTL_PREFIX
+from django_retention.backends.mongodb import indexes
 from django_retention.backends.mongodb.server import Server
 from django_retention.backends.mongodb.ttl import TtlIndex
 from django_retention.config.faults import Refusal
 from django_retention.config.policies import Policy
-
-INDEX_NOT_FOUND = 27
 
 
 @dataclass(frozen=True)
@@ -29,11 +26,12 @@ class OurIndex:
         return f"{self.server.connection.alias}:{self.collection}.{self.name}"
 
     def drop(self) -> None:
-        try:
-            self.server.database[self.collection].drop_index(self.name)
-        except errors.OperationFailure as error:
-            if error.code != INDEX_NOT_FOUND:  # another runner was first
-                raise
+        indexes.drop(self.server.database[self.collection], self.name)
+
+    def raise_age(self, policy: Policy) -> bool:
+        """False if it had to be dropped instead."""
+        seconds = TtlIndex.of_policy(policy).seconds
+        return indexes.change_age(self.server.database[self.collection], self.name, seconds)
 
 
 def our_indexes(alias: str, collection: str | None = None) -> Iterator[OurIndex]:
@@ -42,7 +40,7 @@ def our_indexes(alias: str, collection: str | None = None) -> Iterator[OurIndex]
         name = entry["name"]
         if entry["type"] == "collection" and not name.startswith("system."):
             for index in server.indexes(name):
-                if index["name"].startswith(TTL_PREFIX) and "expireAfterSeconds" in index:
+                if index["name"].startswith(indexes.TTL_PREFIX) and "expireAfterSeconds" in index:
                     seconds = index["expireAfterSeconds"]
                     yield OurIndex(server, name, entry["info"]["uuid"], index["name"], seconds)
 
