@@ -1,0 +1,19 @@
+from django.db import models
+from django_tenants.models import DomainMixin, TenantMixin
+
+
+class Customer(TenantMixin):
+    pass
+
+
+class Domain(DomainMixin):
+    pass
+
+
+class Visit(models.Model):
+    at = models.DateTimeField()
+
+
+class Upload(models.Model):
+    at = models.DateTimeField()
+    file = models.FileField()
