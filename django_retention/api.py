@@ -17,7 +17,11 @@ from django_retention.checks import check_history_engine
 from django_retention.config.faults import Code, Faults, Refusal
 from django_retention.config.options import Options
 from django_retention.config.policies import Policy
-from django_retention.config.settings import read_options, read_policies
+from django_retention.config.settings import (
+    policies_in_force,
+    read_options,
+    select_policies,
+)
 from django_retention.config.types import Duration, Retention
 from django_retention.engine.announcer import Announcer
 from django_retention.engine.cancel import Cancel
@@ -26,6 +30,7 @@ from django_retention.engine.runner import index_tables, prune_tables
 from django_retention.engine.ttl import TtlWarden
 from django_retention.history.origin import Origin
 from django_retention.keepers import attach_keepers
+from django_retention.plan.schedule import Schedule
 from django_retention.results import PruneResult
 
 _borrowing = Lock()  # of a connection of the event loop's thread, which several tasks may want
@@ -94,7 +99,8 @@ def execute(
     bounds = dict(arguments)
     only, retention, cancel = (bounds.pop(name, None) for name in ("only", "retention", "cancel"))
     faults = Faults()
-    policies = read_policies(faults, retention, only)
+    standing, called = policies_in_force(faults, retention)
+    policies = select_policies(called, only, faults)
     options = read_options(faults, bounds)
     check_history_engine(faults)
     ours = _watchers(
@@ -102,6 +108,7 @@ def execute(
     )
     run = Run(
         options=options,
+        schedule=Schedule([*standing, *called]),
         cancel=_read_cancel(faults, cancel),
         watchers=[*ours, *watchers],
         attach_keepers=attach_keepers,

@@ -1,7 +1,7 @@
 """The system checks, and the part of them that stops start-up."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.apps import apps
 from django.core.checks import CheckMessage, Error
@@ -13,7 +13,9 @@ from django_retention.backends import backend_for, is_mongodb, strategy_refusal
 from django_retention.config.faults import Code, Faults, Refusal
 from django_retention.config.policies import Policy
 from django_retention.config.settings import read_options, read_policies, standing_options
-from django_retention.plan.relations import build_graph
+
+if TYPE_CHECKING:
+    from django_retention.plan.schedule import Schedule
 
 HISTORY_SETTINGS = """
 DATABASES["retention"] = {"ENGINE": "django.db.backends.sqlite3", "NAME": "retention.sqlite3"}
@@ -39,10 +41,13 @@ def check_start_up() -> None:
 
 
 def find_faults() -> Faults:
+    from django_retention.plan.schedule import Schedule  # not needed at start-up
+
     faults = Faults()
-    for policy in read_policies(faults):
+    schedule = Schedule(policies := read_policies(faults))
+    for policy in policies:
         with faults.at(policy.path):
-            _check_relations(policy)
+            _check_relations(policy, schedule)
     read_options(faults)
     return faults
 
@@ -80,9 +85,9 @@ def check_history_engine(faults: Faults) -> None:
             faults.add("DATABASE_ROUTERS", refusal)
 
 
-def _check_relations(policy: Policy) -> None:
+def _check_relations(policy: Policy, schedule: "Schedule") -> None:
     try:
-        build_graph(policy)
+        schedule.check(policy)
     except (FieldDoesNotExist, AttributeError, ValueError) as error:  # a field that is half written
         message = _("A relation to this table is broken: %s") % error
         raise Refusal(Code.RELATION, message, _("Correct the field.")) from error

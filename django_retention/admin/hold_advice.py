@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 from django_retention.config.settings import standing_policies
 from django_retention.history.matching import condition_of, model_of
 from django_retention.models import Hold
-from django_retention.plan.relations import build_graph
+from django_retention.plan.relations import unit_tables
 from django_retention.status.databases import inspector_for
 from django_retention.status.report import PAGE
 
@@ -18,7 +18,7 @@ def pruned_models() -> dict[str, set[str]]:
     """The databases on which each model loses rows, by its label."""
     aliases: dict[str, set[str]] = {}
     for policy in standing_policies():
-        for table in build_graph(policy).tables:
+        for table in unit_tables(policy):
             if table.model and not table.model._meta.auto_created:
                 aliases.setdefault(table.label, set()).add(policy.alias)
     return aliases

@@ -1,12 +1,13 @@
 """What the engine asks of a database: do one bounded step, and say how far it got."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum, auto
+from itertools import combinations
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
@@ -66,6 +67,9 @@ class Keeper:
 
     def before_delete(self, units: "Units") -> None:
         """Inside the transaction, which may yet be undone. Every row is read and locked."""
+
+    def before_commit(self) -> None:
+        """Inside the transaction, once the rows are deleted."""
 
     def after_commit(self) -> None: ...
 
@@ -191,6 +195,21 @@ class Backend(ABC):
     @abstractmethod
     def foreign_keys(self, table: Table) -> Sequence[ForeignKey]:
         """The constraints that point at `table`."""
+
+    @abstractmethod
+    def is_view(self, table: Table) -> bool: ...
+
+    def same_rows(self, names: Collection[str]) -> Iterable[tuple[str, str]]:
+        """Pairs of these table names under which the same row can be found."""
+        spellings = defaultdict(list)
+        for name in names:
+            spellings[self.identity(name)].append(name)
+        return [pair for each in spellings.values() for pair in combinations(each, 2)]
+
+    def identity(self, name: str) -> str:
+        """The same for every spelling of a table's name."""
+        name = name.strip('"')
+        return name.lower() if self.connection.features.ignores_table_name_case else name
 
     @abstractmethod
     def pruner(self, plan: Plan, rehearsal: Rehearsal | None) -> Pruner:

@@ -9,7 +9,7 @@ from django.db.models.constants import LOOKUP_SEP
 from django.utils.translation import gettext as _
 
 from django_retention.config import values
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.faults import Code, LateRefusal, Refusal
 from django_retention.config.names import find, fold, suggest
 from django_retention.config.tables import concrete
 
@@ -24,6 +24,7 @@ class Ranking:
     count: int
     per: "tuple[Field[Any, Any], ...]"
     order: "tuple[Field[Any, Any], ...]"
+    parent: Any = None  # if `model` is a child: its key to the policy's
 
 
 def read_keep_last(value: object) -> dict[str, Any]:
@@ -48,35 +49,36 @@ def find_ranking(
         raise _refusal(_("The fields of `per` are on different models."), _("Use one model's."))
     if relations - {""}:
         # A child has no anchor of its own, but its keys are handed out in order.
-        ranked = _child(model, paths[0][0])
+        parent = _key_of_child(model, paths[0][0])
+        ranked = concrete(parent.model)
         order = ranked._meta.pk_fields
     else:
-        ranked = concrete(anchor.model)
+        parent, ranked = None, concrete(anchor.model)
         order = [anchor, *ranked._meta.pk_fields]
     per = tuple(dict.fromkeys(_field(ranked, name) for _relation, _separator, name in paths))
     remaining = tuple(dict.fromkeys(field for field in order if field not in per))
     if order[0] in per:
         message = _("`%s` says which rows are newest, so it cannot also group them.")
         raise _refusal(message % order[0].name, _("Remove it from `per`."))
-    return Ranking(model=ranked, count=option["count"], per=per, order=remaining)
+    return Ranking(model=ranked, count=option["count"], per=per, order=remaining, parent=parent)
 
 
-def _child(model: type[Model], name: str) -> type[Model]:
+def _key_of_child(model: type[Model], name: str) -> Any:
     children: dict[str, Any] = {
-        relation.name: relation.related_model
+        relation.name: relation.field
         for relation in model._meta.related_objects
         if relation.one_to_many
     }
     if (found := find(name, children)) is None:
         message = _("%(model)s has no child rows named `%(name)s`.")
-        raise _refusal(
-            message % {"model": model._meta.label, "name": name}, suggest(name, children)
-        )
-    child = concrete(children[found])
+        names = {"model": model._meta.label, "name": name}
+        raise LateRefusal(Code.VALUE, message % names, suggest(name, children))
+    child = concrete(children[found].model)
     if not isinstance(child._meta.pk, AutoField):
         message = _("%s has no auto-incrementing key to tell which of its rows are newest.")
-        raise _refusal(message % child._meta.label, _("Group by fields of the policy's own model."))
-    return child
+        hint = _("Group by fields of the policy's own model.")
+        raise LateRefusal(Code.VALUE, message % child._meta.label, hint)
+    return children[found]
 
 
 def _field(model: type[Model], name: str) -> "Field[Any, Any]":

@@ -25,9 +25,18 @@ def standing_options(faults: Faults) -> Options:
 
 
 def read_policies(faults: Faults, retention: object = None, only: object = None) -> list[Policy]:
-    policies = parse_policies(getattr(settings, "RETENTION", {}), faults)
-    if retention is not None:
-        policies = parse_policies(retention, faults, standing=policies)
+    return select_policies(policies_in_force(faults, retention)[1], only, faults)
+
+
+def policies_in_force(faults: Faults, retention: object) -> tuple[list[Policy], list[Policy]]:
+    """The standing policies, and those that a call with this `retention` carries out."""
+    standing = parse_policies(getattr(settings, "RETENTION", {}), faults)
+    if retention is None:
+        return standing, standing
+    return standing, parse_policies(retention, faults, standing=standing)
+
+
+def select_policies(policies: list[Policy], only: object, faults: Faults) -> list[Policy]:
     # A policy with a fault is missing from the list, so `only` cannot be judged against it.
     if only is not None and not any(faults):
         with faults.at("only"):

@@ -73,6 +73,7 @@ class Handler:
     def finish(self) -> None:
         if not self.job.finished:
             self.job.finished = True
+            self.job.name_keepers()
             for watcher in self._run.watchers:
                 with self._run.failing(self.job):
                     watcher.table_finished(self.job)

@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from django.utils.translation import ngettext
+
 from django_retention.backends.base import Batch, Pruner
 from django_retention.config.policies import Policy
 from django_retention.plan.graph import Edge, Graph, Table
@@ -51,6 +53,19 @@ class Job:
         self.batches += 1
         self.deleted.update(batch.deleted)
         self.changed.update(batch.changed)
+
+    def name_keepers(self) -> None:
+        """Rows that another policy keeps would otherwise stay with no word of why."""
+        guards = self.pruner.plan.guards if self.pruner else ()
+        theirs = (each for each in guards if each.policy not in {None, self.policy})
+        for label in dict.fromkeys(guard.label for guard in theirs):
+            if rows := self.skipped[label]:
+                message = ngettext(
+                    "%(rows)s expired row stays, since %(keeper)s keeps it or a row of its own.",
+                    "%(rows)s expired rows stay, since %(keeper)s keeps them or rows of theirs.",
+                    rows,
+                )
+                self.notices.append(message % {"rows": f"{rows:,}", "keeper": label})
 
     def fail(self, error: BaseException) -> None:
         self.reason, self.error = Reason.ERROR, self.error or error

@@ -16,12 +16,9 @@ from django_retention.config.policies import Policy
 from django_retention.engine.job import Job
 from django_retention.engine.patience import patiently
 from django_retention.engine.run import Run
-from django_retention.plan.expiry import check_host_clock, current_time, expiry_of
+from django_retention.plan.expiry import check_host_clock, current_time
 from django_retention.plan.plans import (
     Plan,
-    check_one_database,
-    check_proxy,
-    guards_of,
     in_pruning_order,
 )
 from django_retention.plan.relations import build_graph
@@ -105,22 +102,13 @@ class Planner:
         available = policy.declaration.available
         if available and not available(backend.connection):
             return None
-        check_proxy(policy)
         now = self._now(job.alias, backend)
-        check_host_clock(policy, ahead=self.host_time - now)
-        expiry = expiry_of(policy, now)
-        job.planned_cutoff = expiry.cutoff
-        job.graph = build_graph(policy, backend.connection, backend.foreign_keys)
-        check_one_database(job.graph, job.alias)
-        guards = guards_of(policy)
-        return Plan(
-            policy=policy,
-            alias=job.alias,
-            target=target,
-            expiry=expiry,
-            graph=job.graph,
-            guards=guards,
-        )
+        job.planned_cutoff = now - policy.max_age
+        plan = self.run.schedule.plan(policy, target, backend, now)
+        job.graph = plan.graph
+        for each in {policy, *(guard.policy for guard in plan.guards if guard.policy)}:
+            check_host_clock(each, ahead=self.host_time - now)
+        return plan
 
     def _now(self, alias: str, backend: Backend) -> datetime:
         """The earlier of the two clocks, so that one running ahead makes no young row old."""

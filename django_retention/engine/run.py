@@ -10,11 +10,14 @@ from uuid import UUID, uuid4
 
 from django_retention.backends import backend_for
 from django_retention.backends.base import Backend, Batch, Busy, Pruner
+from django_retention.config.faults import Faults
 from django_retention.config.options import Options
+from django_retention.config.settings import read_policies
 from django_retention.engine.cancel import Cancel
 from django_retention.engine.job import Job
 from django_retention.engine.patience import patiently
 from django_retention.plan.plans import Guard
+from django_retention.plan.schedule import Schedule
 from django_retention.reasons import Reason
 from django_retention.results import PruneError, PruneResult
 
@@ -32,6 +35,7 @@ class Run:
     id: UUID = field(default_factory=uuid4)  # also the key of its `PruneRun`
     options: Options
     cancel: Cancel
+    schedule: Schedule = field(default_factory=lambda: Schedule(read_policies(Faults())))
     watchers: Sequence["Watcher"] = ()
     attach_keepers: Callable[[Pruner, Backend, UUID], None] = refuse_keepers
     aliases: Collection[str] = ()  # of its tables and its history

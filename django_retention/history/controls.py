@@ -16,7 +16,7 @@ from django_retention.history.clock import server_seconds
 from django_retention.history.database import bare, rows
 from django_retention.history.places import check_history_covers, home_of, is_about, table_key
 from django_retention.models import Outcome, Pause, PruneRun
-from django_retention.plan.relations import build_graph
+from django_retention.plan.relations import unit_tables
 from django_retention.plan.target import Target
 
 EVERYTHING = "*"
@@ -74,7 +74,7 @@ def pause_of(
     """
     if not pauses:
         return None
-    tables = [policy.model._meta.db_table, *(table.name for table in build_graph(policy).tables)]
+    tables = [policy.model._meta.db_table, *(table.name for table in unit_tables(policy))]
     return pause_among(policy.alias, tables, pauses, target)
 
 

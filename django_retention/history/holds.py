@@ -1,10 +1,12 @@
 """Puts the legal holds in force before every batch."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from django.db import Error, router
 
+from django_retention.backends import backend_for
 from django_retention.backends.base import Busy
 from django_retention.engine.job import Job
 from django_retention.engine.run import Run, Watcher
@@ -12,7 +14,7 @@ from django_retention.history import changes
 from django_retention.history.attempts import attempt
 from django_retention.history.clock import seconds_of
 from django_retention.history.database import migrated, rows
-from django_retention.history.guards import Terms, guards_of
+from django_retention.history.guards import HoldSet, Terms
 from django_retention.history.validation import ttl_refusal
 from django_retention.models import Hold
 from django_retention.plan.plans import Guard
@@ -24,6 +26,7 @@ class _Reading:
     change: object
     terms: list[Terms]
     guards: dict[Job, list[Guard]] = field(default_factory=dict)
+    in_force: dict[datetime, HoldSet] = field(default_factory=dict)
 
 
 class Holds(Watcher):
@@ -49,13 +52,16 @@ class Holds(Watcher):
         reading = self._reading
         if time.monotonic() >= reading.fresh_until or reading.change is not changes.changes.latest:
             reading = self._read()
-        if not reading.terms:
+        if not reading.terms or job.pruner is None:
             return []
         if job not in reading.guards:
             # The call's own "now", the earlier of two clocks, so that no hold ends early.
-            now = (job.planned_cutoff + job.policy.max_age).timestamp()
-            in_force = [t for t in reading.terms if t.until is None or seconds_of(t.until) > now]
-            reading.guards[job] = guards_of(job, in_force)
+            plan = job.pruner.plan
+            if plan.now not in reading.in_force:
+                now = plan.now.timestamp()
+                terms = [t for t in reading.terms if t.until is None or seconds_of(t.until) > now]
+                reading.in_force[plan.now] = HoldSet(terms)
+            reading.guards[job] = reading.in_force[plan.now].guards(plan, backend_for(plan.alias))
         return reading.guards[job]
 
     def _read(self) -> _Reading:
@@ -64,6 +70,6 @@ class Holds(Watcher):
         with migrated(self._alias, Hold), attempt(self._alias):
             found = rows(Hold, self._alias).order_by("pk").values_list(*Terms._fields)
             terms = list(map(Terms._make, found))
-        guards = self._reading.guards if terms == self._reading.terms else {}
-        reading = self._reading = _Reading(fresh_until, change, terms, guards)
+        reading = self._reading if terms == self._reading.terms else _Reading(0, None, terms)
+        reading = self._reading = replace(reading, fresh_until=fresh_until, change=change)
         return reading

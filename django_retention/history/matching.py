@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from django.apps import apps
+from django.core.exceptions import FieldError
 from django.db.models import Model, Q
 from django.db.models.constants import LOOKUP_SEP
 from django.db.models.sql import Query
@@ -51,12 +52,15 @@ def size_of(match: Mapping[str, Any]) -> int:
 
 
 def relations_of(model: type[Model], match: Mapping[str, Any]) -> Iterator[Relation]:
-    """Each relation that the match reads or passes through."""
+    """Each relation that the match reads or passes through, as far as it fits the model."""
     query = Query(model)
-    for lookup, value in match.items():
+    for lookup, value in match.items() if isinstance(match, Mapping) else ():
         names = lookup.strip().split(LOOKUP_SEP)
         for length in range(1, len(names) + 1):
-            _path, field, _targets, rest = query.names_to_path(names[:length], model._meta)
+            try:
+                _path, field, _targets, rest = query.names_to_path(names[:length], model._meta)
+            except FieldError:
+                break
             if rest or not field.is_relation:
                 break
             test = LOOKUP_SEP.join(names[length:]) or "exact"

@@ -12,11 +12,17 @@ from django.db import connections, router
 from django.db.models import Model, Q
 from django.utils.translation import gettext as _
 
-from django_retention.backends import is_mongodb
+from django_retention.backends import backend_for, is_mongodb
+from django_retention.backends.pinning import target_of
 from django_retention.config.faults import Code, Faults, Refusal
 from django_retention.config.settings import read_policies
 from django_retention.history.database import bare
+from django_retention.history.guards import view_refusal
 from django_retention.history.matching import condition_of, model_of
+from django_retention.history.places import check_history_covers
+from django_retention.plan.edges import table_of
+from django_retention.plan.graph import Table
+from django_retention.plan.ownership import Ownership
 
 DEEPEST = 20
 
@@ -24,7 +30,7 @@ DEEPEST = 20
 def validate(label: str, match: object) -> type[Model]:
     try:
         model = model_of(label)
-        _check_no_ttl(model)
+        _check_can_be_honoured(model)
     except Refusal as refusal:
         raise ValidationError({"model": str(refusal)}) from refusal
     try:
@@ -70,14 +76,24 @@ def _check_database_can_apply(model: type[Model], condition: Q) -> None:
         translate(connections[alias], model, condition)
 
 
-def _check_no_ttl(model: type[Model]) -> None:
-    tables = {bare(each._meta.db_table) for each in (model, *model._meta.get_parent_list())}
-    for policy in read_policies(Faults()):
-        if policy.strategy == "ttl" and bare(policy.model._meta.db_table) in tables:
-            raise ttl_refusal(model)
-    if is_mongodb(alias := router.db_for_write(model)):
-        from django_retention.backends.mongodb.ttl_audit import our_indexes
+def _check_can_be_honoured(model: type[Model]) -> None:
+    policies, alias = read_policies(Faults()), router.db_for_write(model)
+    backend, table = backend_for(alias), table_of(model)
+    check_history_covers(target_of(alias), table.name)
+    if backend.is_view(table):
+        raise view_refusal(table)
+    under_ttl = {bare(each.model._meta.db_table) for each in policies if each.strategy == "ttl"}
+    if not (under_ttl or is_mongodb(alias)):
+        return
+    for held in dict.fromkeys(
+        [table, *(e.child for e in Ownership(policies).below(table, backend))]
+    ):
+        if bare(held.name) in under_ttl or (is_mongodb(alias) and _has_ttl_index(alias, held)):
+            raise ttl_refusal(held.model or model)
 
-        # An index outlives its policy until the next run.
-        if any(index for table in tables for index in our_indexes(alias, table)):
-            raise ttl_refusal(model)
+
+def _has_ttl_index(alias: str, table: Table) -> bool:
+    """An index outlives its policy until the next run."""
+    from django_retention.backends.mongodb.ttl_audit import our_indexes  # imports pymongo
+
+    return any(our_indexes(alias, bare(table.name)))

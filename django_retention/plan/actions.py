@@ -44,8 +44,13 @@ def action_of(field: Any) -> Action | None:
     name = f"{handler.__module__}.{getattr(handler, '__qualname__', type(handler).__name__)}"
     if name not in HANDLERS:
         message = _("%(field)s has its own on_delete, %(name)s, so what it deletes is unknown.")
-        hint = _("Use one of Django's handlers, and move the rest into a pre_delete receiver.")
-        raise Refusal(Code.RELATION, message % {"field": field, "name": name}, hint)
+        hint = _(
+            "Use one of Django's handlers, and move the rest into a pre_delete receiver. Or, if "
+            "its rows may go with their parent, declare the table in your app's retention.py "
+            "with register(..., follow=[%s]), and name them in `cascade`."
+        )
+        spelt = f'{field.model.__name__}._meta.get_field("{field.name}")'
+        raise Refusal(Code.RELATION, message % {"field": field, "name": name}, hint % spelt)
     return HANDLERS[name]
 
 

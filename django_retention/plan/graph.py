@@ -48,6 +48,7 @@ class Edge:
     value: Callable[[], Any] | None = None  # what SET writes
     content_type: tuple[str, type[Model]] | None = None  # a generic relation's column and model
     needs_declaring: bool = False
+    skips_ancestors: bool = False  # not followed from a row that came along as an ANCESTOR
 
     @property
     def label(self) -> str:
@@ -115,6 +116,11 @@ class Graph:
     @cached_property
     def protectors(self) -> set[Table]:
         return {edge.child for edge in self.edges if edge.protects}
+
+    @cached_property
+    def changed_tables(self) -> list[Table]:
+        """Those whose references are set to something else."""
+        return list(dict.fromkeys(e.child for e in self.edges if not (e.deletes or e.protects)))
 
     @property
     def with_own_delete(self) -> list[str]:

@@ -40,6 +40,11 @@ class MongoDB(Backend):
     def foreign_keys(self, table: Table) -> Sequence[ForeignKey]:
         return ()
 
+    def is_view(self, table: Table) -> bool:
+        return any(
+            each["type"] == "view" for each in Server(self.connection).collections(table.name)
+        )
+
     def pruner(self, plan: Plan, rehearsal: Rehearsal | None) -> Pruner:
         if plan.policy.strategy not in {"rows", "ttl"}:
             raise strategy_refusal(plan.policy.strategy, "MongoDB")

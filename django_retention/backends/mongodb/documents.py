@@ -11,12 +11,14 @@ from django_retention.backends.mongodb.conditions import all_of
 from django_retention.backends.mongodb.deleting import delete_ids
 from django_retention.backends.mongodb.server import Document, Server, translating_errors
 from django_retention.backends.mongodb.values import hashable, stored
-from django_retention.backends.rows.generic import generic_references
+from django_retention.backends.rows.generic import generic_references, generic_referents
 from django_retention.backends.rows.store import Key, Lock, Match, Row, Store
 from django_retention.plan.graph import Edge, Table
 from django_retention.plan.relations import column_of
 
 MOST_VALUES = 10_000  # in one command, which can hold 16 MB
+# TransactionTooLarge, TransactionExceededLifetimeLimitSeconds and TransactionTooLargeForCache.
+LIMITS = {257, 290, 388}
 
 
 class Documents(Store):
@@ -42,7 +44,23 @@ class Documents(Store):
     def references(self, edge: Edge, values: Sequence[Row]) -> Match:
         if edge.content_type is None:
             return Match(edge.child, edge.columns, values)
-        return generic_references(edge, values, self.connection)
+        return generic_references(edge, values, self.connection, hashable)
+
+    def referents(self, edge: Edge, references: Sequence[Row]) -> dict[Row, Row]:
+        if edge.content_type is None:
+            return super().referents(edge, references)
+        return generic_referents(edge, references, self.connection, hashable)
+
+    def exceeds_limit(self, error: BaseException) -> bool:
+        return getattr(error, "code", None) in LIMITS
+
+    def weigh(self, model: type[Model], match: Match) -> int:
+        total = {"$group": {"_id": None, "bytes": {"$sum": {"$bsonSize": "$$ROOT"}}}}
+        return sum(
+            each["bytes"]
+            for condition in self.conditions(match)
+            for each in self.aggregate(match.table, {"$match": condition}, total)
+        )
 
     def documents(self, table: Table, condition: Document, **options: Any) -> list[Document]:
         """pymongo's `find`, inside the transaction that is open."""

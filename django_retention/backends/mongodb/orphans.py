@@ -11,11 +11,12 @@ from django_retention.backends.mongodb.conditions import all_of
 from django_retention.backends.mongodb.server import Document, translating_errors
 from django_retention.backends.mongodb.store import MongoStore
 from django_retention.backends.mongodb.values import hashable, stored
+from django_retention.backends.rows.ancestry import kept_by
 from django_retention.backends.rows.store import Key, Match, Row
 from django_retention.backends.rows.units import Units
 from django_retention.plan.expiry import current_time
 from django_retention.plan.graph import Action, Edge, Table
-from django_retention.plan.plans import Guard, KeepLast
+from django_retention.plan.guards import Guard, Inherited, KeepLast
 
 JOURNAL = Table("django_retention_unfinished")
 MOST_NOTED = 1000
@@ -58,8 +59,6 @@ class Removal:
     notes: deque[Note] = field(default_factory=deque)
 
     def __post_init__(self) -> None:
-        # Rank is no property of one document, so no delete can recheck it.
-        self.guards = [guard for guard in self.guards if not isinstance(guard, KeepLast)]
         self._graph = self.store.plan.graph
         self._columns = Units(self._graph, self.store).columns
         self._journal = self.store.server.database[JOURNAL.name]
@@ -86,7 +85,12 @@ class Removal:
         return [edge for edge in self._graph.edges_from(table) if not edge.protects]
 
     def _take(self, table: Table, rows: Sequence[Row], recheck: Document) -> None:
-        held = [self.store.guard_condition(guard) for guard in self.guards if guard.table == table]
+        held = [
+            self.store.guard_condition(guard)
+            for guard in self.guards
+            # These read other documents, so no delete can recheck them.
+            if guard.table == table and not isinstance(guard, KeepLast | Inherited)
+        ]
         recheck = all_of(recheck, {"$nor": held} if held else {})
         for start in range(0, len(rows), MOST_NOTED):
             some = rows[start : start + MOST_NOTED]
@@ -114,6 +118,9 @@ class Removal:
         match = self.store.references(edge, list(set(values.values()).difference(taken)))
         child = edge.child
         if not edge.deletes:
+            frozen = [guard for guard in self.guards if guard.freezes and guard.table == child]
+            if any(kept_by(self.store, each, self.store.read(match, ["_id"])) for each in frozen):
+                return False
             if edge.value and self.store.count(match, 1):  # the value may itself create a row
                 self.changed[edge] += self.store.update(match, edge, edge.value())
             return True
@@ -127,8 +134,11 @@ class Removal:
         return not self.store.count(match, 1)
 
     def _protected(self, table: Table, rows: Sequence[Row]) -> set[Key]:
-        """Those that have gained a protector since their unit was checked."""
+        """Those that have gained a protector or a hold since their unit was checked."""
         protected: set[Key] = set()
+        for guard in self.guards:
+            if guard.table == table and isinstance(guard, Inherited):
+                protected.update(kept_by(self.store, guard, [row[:1] for row in rows]))
         for edge in self._graph.edges_from(table):
             if edge.action is Action.PROTECT:
                 values = self._referred(edge, rows)

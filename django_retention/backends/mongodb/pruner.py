@@ -1,5 +1,6 @@
 """Row batches on MongoDB."""
 
+import math
 from collections import Counter
 from threading import Event
 
@@ -42,6 +43,6 @@ class MongoPruner(RowPruner):
         if self._rehearsal:
             return super()._delete_directly(rows, limit)
         deleted = self.store.delete_expired(rows)
-        self._grow(self._most_parents)
+        self._capacity.grow(math.inf)
         self._candidates.note(missed=int(not deleted))
         return Batch(parents=deleted, deleted=+Counter({self.plan.graph.root: deleted}))

@@ -24,8 +24,10 @@ from django_retention.backends.mongodb.server import Document, Server, translati
 from django_retention.backends.mongodb.values import stored
 from django_retention.backends.rows.store import Key, Row, Span
 from django_retention.config.faults import Code, Refusal
-from django_retention.plan.expiry import misfit_refusal
-from django_retention.plan.plans import Guard, KeepLast, Plan
+from django_retention.config.policies import Policy
+from django_retention.plan.expiry import anchor_value, misfit_refusal
+from django_retention.plan.guards import Guard, Inherited, KeepLast, NotDue
+from django_retention.plan.plans import Plan
 
 COUNTED_EXACTLY = 10_000
 SAMPLED = 500  # under 5% of a collection, or `$sample` would read it all
@@ -46,20 +48,29 @@ class MongoStore(Documents):
         self.indexed = self._unflushed = False
         self._in_index: Document = {}
         self._guards: dict[Guard, Document] = {}
-        kind = "string" if isinstance(self._bound, str) else "date"
-        self._type = "number" if plan.policy.epoch else kind
-        self._newest: dict[Guard, Newest] = {
-            guard: Newest(self, guard, self._ranked(guard))
-            for guard in plan.guards
-            if isinstance(guard, KeepLast)
-        }
+        self._type = self._type_of(plan.policy)
+        self._newest = {guard: Newest(self, guard, self._ranked(guard)) for guard in plan.rankings}
+
+    def _stored_bound(self, policy: Policy) -> Any:
+        return policy.anchor.get_db_prep_value(anchor_value(policy, self.plan.now), self.connection)
+
+    def _type_of(self, policy: Policy) -> str:
+        if policy.epoch:
+            return "number"
+        return "string" if isinstance(self._stored_bound(policy), str) else "date"
 
     def _ranked(self, guard: KeepLast) -> Document:
-        """An anchor of another type might sort as the newest, and take a real one's place."""
-        return (
-            {self.anchor: {"$type": self._type}}
-            if guard.ranking.order[0] is self.plan.policy.anchor
-            else {}
+        policy = guard.policy
+        if guard.ranking.parent:
+            if guard.is_narrowed:
+                message = _("MongoDB cannot rank %s by a filter on another collection.")
+                hint = _("Remove `filter`, or group by fields of the policy's own model.")
+                raise Refusal(Code.FILTER, message % guard.table.label, hint)
+            return {}
+        # An anchor of another type might sort as the newest, and take a real one's place.
+        typed = {anchor_column(policy, self.connection): {"$type": self._type_of(policy)}}
+        return all_of(
+            typed, translate(self.connection, policy.model, guard.condition & guard.dated)
         )
 
     def verify(self) -> list[str]:
@@ -74,7 +85,8 @@ class MongoStore(Documents):
                     hint = _("A view, a time series or a capped collection cannot be pruned.")
                     raise Refusal(Code.TABLE, message % table.name, hint)
         for guard in self.plan.guards:
-            self.guard_condition(guard)
+            if not isinstance(guard, KeepLast | Inherited):
+                self.guard_condition(guard)
         self._find_index()
         for misfit in self.plan.expiry.misfits:
             if found := self._first(self._translate(misfit & self.plan.expiry.filter)):
@@ -94,8 +106,9 @@ class MongoStore(Documents):
 
     def ensure_indexes(self, cancel: Event) -> list[str]:
         notices = indexes.ensure_index(self.server, self.root.name, [self.anchor], cancel)
-        for guard, newest in self._newest.items():
-            notices += indexes.ensure_index(self.server, guard.table.name, newest.columns, cancel)
+        for guard in filter(self.plan.indexes, self._newest):
+            columns = self._newest[guard].columns
+            notices += indexes.ensure_index(self.server, guard.table.name, columns, cancel)
         self._find_index()
         return notices
 
@@ -153,16 +166,24 @@ class MongoStore(Documents):
         return self.matching(self.root, keys, self.condition)
 
     def guarded(self, guard: Guard, keys: Sequence[Key]) -> list[Key]:
-        if newest := self._newest.get(guard):
+        if isinstance(guard, KeepLast):
+            newest = self._newest[guard]
             if self.rehearsing:
                 return [key for key in keys if key in newest.snapshot]
             return newest.among(keys)
         return self.matching(guard.table, keys, self.guard_condition(guard))
 
     def guard_condition(self, guard: Guard) -> Document:
+        """Not for a ranking or an inherited guard, which read other documents."""
         assert guard.table.model is not None
         if guard not in self._guards:
-            self._guards[guard] = translate(self.connection, guard.table.model, guard.condition)
+            condition = translate(self.connection, guard.table.model, guard.condition)
+            if isinstance(guard, NotDue):
+                anchor = anchor_column(guard.policy, self.connection)
+                old = translate(self.connection, guard.table.model, guard.expiry.age)
+                due = all_of(old, well_formed(anchor, self._stored_bound(guard.policy)))
+                condition = all_of(condition, {"$nor": [due]})
+            self._guards[guard] = condition
         return self._guards[guard]
 
     def _translate(self, condition: Q) -> Document:

@@ -29,6 +29,15 @@ SETBACKS: dict[object, type[Exception]] = {
     1217: Referenced,  # ER_ROW_IS_REFERENCED
     1451: Referenced,  # ER_ROW_IS_REFERENCED_2
 }
+LIMITS = {
+    1180,  # ER_ERROR_DURING_COMMIT, for Galera's wsrep_max_ws_rows and wsrep_max_ws_size
+    1197,  # ER_TRANS_CACHE_FULL: max_binlog_cache_size
+    1206,  # ER_LOCK_TABLE_FULL
+    1705,  # ER_STMT_CACHE_FULL
+    1969,  # ER_STATEMENT_TIMEOUT: MariaDB's max_statement_time
+    3024,  # ER_QUERY_TIMEOUT: max_execution_time
+    3100,  # ER_RUN_HOOK_ERROR: group_replication_transaction_size_limit
+}
 NO_SUCH_INDEX = 1176
 SET_TIMEOUTS = "SET SESSION innodb_lock_wait_timeout = %s, SESSION lock_wait_timeout = %s"
 SHORTEST_WAIT = [1, 1]  # seconds; MySQL has nothing finer
@@ -69,10 +78,24 @@ class MySQL(SqlBackend):
     def foreign_keys(self, table: Table) -> Sequence[ForeignKey]:
         return catalogue.foreign_keys_to(self, table, self._schema)
 
-    def source(self, table: Table, columns: Sequence[str], alias: str = "") -> str:
+    def index_hint(self, table: Table, columns: Sequence[str]) -> str:
         # InnoDB locks what it scans, so a table scan would wait on rows that are none of ours.
         index = self._index_on(table, columns) if table in self._indexes else None
-        return super().source(table, columns, alias) + self._forcing(index.name if index else None)
+        return self._forcing(index.name if index else None)
+
+    @property
+    def share_lock(self) -> str:
+        return "LOCK IN SHARE MODE" if self.connection.mysql_is_mariadb else super().share_lock
+
+    def exceeds_limit(self, error: BaseException) -> bool:
+        return isinstance(error, DatabaseError) and next(iter(error.args), None) in LIMITS
+
+    def is_view(self, table: Table) -> bool:
+        rows = self.query(Sql(catalogue.KIND, catalogue.locate(table.name, self._schema)))
+        return any(row[0] == "VIEW" for row in rows)
+
+    def identity(self, name: str) -> str:
+        return super().identity(".".join(catalogue.locate(name, self._schema)))
 
     def order_hint(self, table: Table, column: str, pinned: Collection[str]) -> str:
         indexes = {index.name: index.columns for index in self._indexes_of(table)}

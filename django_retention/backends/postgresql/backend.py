@@ -1,6 +1,6 @@
 """PostgreSQL. Every setting is local to one transaction, so any pooler will do."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -36,6 +36,13 @@ SETBACKS: dict[str, type[Exception]] = {
     "40001": Busy,  # serialization_failure, also for a row that moved to another partition
     "23503": Referenced,  # foreign_key_violation
     "23001": Referenced,  # restrict_violation
+}
+LIMITS = {
+    "57014",  # query_canceled: statement_timeout
+    "25P04",  # transaction_timeout
+    "53200",  # out_of_memory
+    "53400",  # configuration_limit_exceeded: temp_file_limit
+    "54000",  # program_limit_exceeded
 }
 DIGITS_THAT_FIT = {"smallint": 4, "integer": 9}
 MAY_COMMIT_LAZILY = """
@@ -84,6 +91,15 @@ class PostgreSQL(SqlBackend):
 
     def foreign_keys(self, table: Table) -> Sequence[ForeignKey]:
         return catalogue.foreign_keys_to(self, table)
+
+    def is_view(self, table: Table) -> bool:
+        return catalogue.is_view(self, table)
+
+    def same_rows(self, names: Collection[str]) -> Iterable[tuple[str, str]]:
+        return catalogue.same_rows(self, names)
+
+    def exceeds_limit(self, error: BaseException) -> bool:
+        return getattr(error, "sqlstate", None) in LIMITS
 
     def verbatim(self, column: str) -> str:
         # Text is exact for every type, infinity and the repeated hour of autumn included.

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from django_retention.backends.sql.dialect import Dialect, Sql
@@ -53,6 +53,22 @@ WHERE c.oid = ANY(ARRAY(SELECT oid FROM family)) AND relkind = 'r'
   AND NOT (%s AND c.oid = to_regclass(%s)) ORDER BY c.oid
 """
 
+IS_VIEW = "SELECT FROM pg_class WHERE oid = to_regclass(%s) AND relkind IN ('v', 'm')"
+
+# Not to_regclass, which fails on a schema that the role may not use.
+SAME_ROWS = """
+WITH RECURSIVE named(name, oid) AS (
+    SELECT name, c.oid FROM unnest(%s::text[], %s::name[], %s::name[]) t(name, space, relation)
+    JOIN pg_namespace n ON nspname = ANY(
+        CASE space WHEN '' THEN current_schemas(false) ELSE ARRAY[space] END)
+    JOIN pg_class c ON relname = relation AND relnamespace = n.oid
+    WHERE space <> '' OR pg_table_is_visible(c.oid)
+), above(name, oid) AS (
+    SELECT * FROM named UNION SELECT name, inhparent FROM above JOIN pg_inherits ON inhrelid = oid
+)
+SELECT above.name, named.name FROM above JOIN named USING (oid) WHERE above.name <> named.name
+"""
+
 HAS_TIMESCALE = "SELECT FROM pg_extension WHERE extname = 'timescaledb'"
 IS_HYPERTABLE = """
 SELECT FROM timescaledb_information.hypertables, pg_class c, pg_namespace n
@@ -87,6 +103,16 @@ def regclass(dialect: Dialect, table: Table) -> list[str]:
 def is_hypertable(dialect: Dialect, table: Table) -> bool:
     installed = dialect.query(Sql(HAS_TIMESCALE))
     return bool(installed and dialect.query(Sql(IS_HYPERTABLE, regclass(dialect, table))))
+
+
+def is_view(dialect: Dialect, table: Table) -> bool:
+    return bool(dialect.query(Sql(IS_VIEW, regclass(dialect, table))))
+
+
+def same_rows(dialect: Dialect, names: Collection[str]) -> list[tuple[str, str]]:
+    """Two spellings of one table, or a partition and a table that it is part of."""
+    places = [(name, *name.strip('"').rpartition('"."')[::2]) for name in names]
+    return dialect.query(Sql(SAME_ROWS, list(map(list, zip(*places, strict=True)))))
 
 
 def shape_of(dialect: Dialect, table: Table) -> Shape:

@@ -54,7 +54,13 @@ class Candidates:
         return span and span[0]
 
     def take_keys(self, limit: int) -> list[Key]:
-        return [self._keys.popleft() for _ in range(min(limit, len(self._keys)))]
+        taken = (self._keys.popleft() for _ in range(min(limit, len(self._keys))))
+        return list(dict.fromkeys(taken))  # a row that was set free may be met by the walk too
+
+    def set_free(self, keys: Sequence[Key], kept_by: str) -> None:
+        """Rows that need not wait for the next pass, which would make a chain quadratic."""
+        self._keys.extend(keys)
+        self._skipped -= Counter({kept_by: len(keys)})
 
     def give_back(self, rows: Span | Sequence[Key]) -> None:
         if not isinstance(rows, Span):

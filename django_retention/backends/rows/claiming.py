@@ -8,8 +8,9 @@ from django.db import transaction
 from django_retention.backends.base import Batch, FailedAfterCommit, Keeper
 from django_retention.backends.rows.collector import Collector
 from django_retention.backends.rows.removal import remove, tally
-from django_retention.backends.rows.store import Key, Lock
+from django_retention.backends.rows.store import Key, Lock, Match, Store
 from django_retention.backends.rows.units import TooMany, Units
+from django_retention.plan.graph import Edge
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,13 @@ class Claim:
     units: Units
     kept: dict[Key, str] = field(default_factory=dict)  # each with what keeps it
     locked: int = 0
+    released: Sequence[tuple[Edge, Match]] = ()  # the rows that the units' rows protected
+
+
+def exceeds_limit(store: Store, error: BaseException | None) -> bool:
+    while error is not None and not store.exceeds_limit(error):
+        error = error.__cause__
+    return error is not None
 
 
 def screen(collector: Collector, keys: Sequence[Key]) -> tuple[list[Key], dict[Key, str]]:
@@ -24,7 +32,13 @@ def screen(collector: Collector, keys: Sequence[Key]) -> tuple[list[Key], dict[K
     try:
         units = collector.collect(keys)
         kept = collector.protected(units)
-    except TooMany:
+    except Exception as error:
+        # A dry run has no batch in which to ask again.
+        too_large = not collector.rehearsal and exceeds_limit(collector.store, error)
+        if not (too_large or isinstance(error, TooMany)):
+            raise
+        if len(keys) == 1:
+            return list(keys), {}  # its batch asks again, and passes over it if need be
         middle = len(keys) // 2
         first, second = screen(collector, keys[:middle]), screen(collector, keys[middle:])
         return first[0] + second[0], first[1] | second[1]
@@ -37,7 +51,7 @@ def rehearse_units(collector: Collector, keys: list[Key]) -> tuple[Claim, Batch]
     collector.measure(units)
     for table, rows in units.rows.items():
         collector.rehearsal.record(collector.plan.alias, table, rows)
-    return Claim(units), tally(units)
+    return Claim(units, released=collector.released(units)), tally(units)
 
 
 def delete_units(
@@ -55,6 +69,8 @@ def delete_units(
                 for keeper in keepers:
                     keeper.before_delete(claim.units)
                 batch = remove(plan, claim.units)
+                for keeper in keepers:
+                    keeper.before_commit()
         committed.append(True)
         for keeper in keepers:
             keeper.after_commit()
@@ -71,13 +87,14 @@ def claim_units(collector: Collector, keys: list[Key]) -> Claim:
     while True:
         units = collector.collect(keys)
         collector.measure(units)
-        kept |= collector.protected(units)
         if collector.lock is Lock.OR_SKIP:
             locked |= collector.locked(units)
+        locked |= collector.lock_rows_read(units)
+        kept |= collector.protected(units)
         # Asked last, when nobody can refresh these rows any more.
         expired = set(collector.store.expired(keys))
         locked |= expired.difference(units.parents)
         keys = [key for key in units.parents if key in expired]
         keys = [key for key in keys if key not in kept and key not in locked]
         if len(keys) == len(units.parents):
-            return Claim(units, kept, len(locked.difference(kept)))
+            return Claim(units, kept, len(locked.difference(kept)), collector.released(units))

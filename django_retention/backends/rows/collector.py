@@ -1,14 +1,17 @@
 """Follows a plan's graph down from some parents, and finds those that must stay."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from django_retention.backends.rehearsal import Rehearsal
+from django_retention.backends.rows.ancestry import Ancestry, kept_by
+from django_retention.backends.rows.receivers import MOST_BYTES, pieces
 from django_retention.backends.rows.store import Key, Lock, Match, Row, Store
 from django_retention.backends.rows.units import TooMany, Units
 from django_retention.plan.graph import Action, Edge, Table
 from django_retention.plan.plans import Guard, Plan
+from django_retention.plan.reads import Paths
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +21,7 @@ class Collector:
     guards: Sequence[Guard]
     rehearsal: Rehearsal | None
     most_descendants: int
+    rows_read: Sequence[Paths] = ()  # by the filter and the guards
     # Locking from the top down keeps a row from joining or leaving a unit while it goes.
     lock: Lock = Lock.NONE
     reads_every_row: bool = False
@@ -28,15 +32,23 @@ class Collector:
         units = Units(graph, self.store)
         lock = Lock.NONE if self.lock is Lock.NONE else Lock.OR_SKIP
         rows = self.store.read(self.store.by_key(graph.root, keys), units.columns(graph.root), lock)
-        pending = deque([(graph.root, units.add(graph.root, self._remaining(graph.root, rows)))])
+        rows = units.add(graph.root, self._remaining(graph.root, rows))
         units.parents = [key for key in keys if key in units.rows[graph.root]]
+        pending = deque((edge, rows) for edge in graph.edges_from(graph.root))
+        followed: defaultdict[Edge, set[Row]] = defaultdict(set)
         while pending:
-            table, rows = pending.popleft()
-            for edge in graph.edges_from(table):
-                if edge.deletes and self._is_read(edge.child):
-                    found = self._read(units, edge, units.references(edge, rows), self.lock)
-                    if fresh := units.add(edge.child, found):
-                        pending.append((edge.child, fresh))
+            edge, rows = pending.popleft()
+            if not (rows and edge.deletes and self._is_read(edge.child)):
+                continue
+            found = self._read(units, edge, units.references(edge, rows), self.lock)
+            fresh = units.add(edge.child, found)
+            for onward in graph.edges_from(edge.child):
+                if not onward.skips_ancestors:
+                    pending.append((onward, fresh))
+                elif edge.action is not Action.ANCESTOR:
+                    # Not only the fresh: a row may have come along as an ancestor before.
+                    pending.append((onward, [row for row in found if row not in followed[onward]]))
+                    followed[onward].update(found)
         return units
 
     def measure(self, units: Units) -> None:
@@ -49,17 +61,51 @@ class Collector:
                 else:
                     units.unread[edge] = self.store.count(match, self._room(units))
                 self._check_room(units, 0)
+        for table, sender in () if self.rehearsal else self.plan.receivers.items():
+            for keys in pieces(list(units.rows[table]), self.store.most_loaded(table)):
+                units.bytes += self.store.weigh(sender, self.store.by_key(table, keys))
+                if units.bytes > MOST_BYTES and len(units.parents) > 1:
+                    raise TooMany
 
     def protected(self, units: Units) -> dict[Key, str]:
         """The parents that must stay, each with what keeps it."""
         kept: dict[Key, str] = {}
         for guard in self.guards:
-            keys = self.store.guarded(guard, list(units.rows[guard.table]))
+            keys = kept_by(self.store, guard, list(units.rows.get(guard.table, ())))
             kept |= dict.fromkeys(units.owners((guard.table, key) for key in keys), guard.label)
         for edge in self.plan.graph.edges:
             if edge.protects:
                 kept |= dict.fromkeys(self._protected_through(units, edge), edge.label)
+            elif not edge.deletes:
+                kept |= self._frozen_through(units, edge)
         return kept
+
+    def lock_rows_read(self, units: Units) -> set[Key]:
+        """Lock the related rows that decide about the units. Returns parents where it failed."""
+        return units.owners(
+            (paths.table, key)
+            for paths in self.rows_read
+            for key in Ancestry(self.store, paths, list(units.rows.get(paths.table, ()))).lock()
+        )
+
+    def released(self, units: Units) -> list[tuple[Edge, Match]]:
+        """What the units' own rows protect, to be asked before they are deleted."""
+        matches = []
+        for edge in self.plan.graph.edges:
+            if edge.protects and units.rows.get(edge.child):
+                references = self.store.read(units.by_key(edge.child), edge.columns)
+                values = [each for each in set(references) if None not in each]
+                matches.append((edge, Match(edge.parent, edge.parent_columns, values)))
+        return matches
+
+    def parents_of(self, match: Match) -> list[Key]:
+        """The expired rows whose units contain these rows."""
+        graph = self.plan.graph
+        keys = self.store.read(match, self.store.key(match.table))
+        if keys and match.table != graph.root:
+            ways = tuple(edge for edge in graph.edges if edge.deletes)
+            keys = Ancestry(self.store, Paths(match.table, ways), keys).keys(graph.root)
+        return self.store.expired(keys)
 
     def locked(self, units: Units) -> set[Key]:
         """The parents whose units have a row that someone else has locked."""
@@ -74,6 +120,23 @@ class Collector:
                     theirs |= {row for row in ours if row[: len(key)] not in units.rows[edge.child]}
                 stuck |= self._owners_of(units, edge, theirs)
         return stuck
+
+    def _frozen_through(self, units: Units, edge: Edge) -> dict[Key, str]:
+        """The parents whose going would change a row that must stay as it is."""
+        guards = [guard for guard in self.guards if guard.freezes and guard.table == edge.child]
+        if not guards:
+            return {}
+        # Under OR_SKIP, `locked` has taken the locks, and a read that skips would miss rows.
+        lock = Lock.NONE if self.lock is Lock.OR_SKIP else self.lock
+        width = len(self.store.key(edge.child))
+        rows = {row[:width]: row for row in self._read(units, edge, units.references(edge), lock)}
+        return {
+            parent: guard.label
+            for guard in guards
+            for parent in self._owners_of(
+                units, edge, (rows[key] for key in kept_by(self.store, guard, list(rows)))
+            )
+        }
 
     def _protected_through(self, units: Units, edge: Edge) -> Iterator[Key]:
         match = units.references(edge)

@@ -1,6 +1,7 @@
 """Row batches: one statement where that is enough, and locked units where it is not."""
 
-from collections import Counter
+import math
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,15 +9,23 @@ from threading import Event
 
 from django.utils.translation import gettext as _
 
-from django_retention.backends.base import Batch, Busy, Estimate, Outlook, Pruner
+from django_retention.backends.base import Batch, Busy, Estimate, FailedAfterCommit, Outlook, Pruner
 from django_retention.backends.rehearsal import Rehearsal
 from django_retention.backends.rows.candidates import Candidates
-from django_retention.backends.rows.claiming import Claim, delete_units, rehearse_units, screen
+from django_retention.backends.rows.capacity import Capacity, too_large_label
+from django_retention.backends.rows.claiming import (
+    Claim,
+    delete_units,
+    exceeds_limit,
+    rehearse_units,
+    screen,
+)
 from django_retention.backends.rows.collector import Collector
-from django_retention.backends.rows.receivers import MOST_LOADED
+from django_retention.backends.rows.receivers import MOST_BYTES, MOST_LOADED
 from django_retention.backends.rows.store import (
     Key,
     Lock,
+    Match,
     NotAsFound,
     Referenced,
     Span,
@@ -26,9 +35,12 @@ from django_retention.backends.rows.store import (
 from django_retention.backends.rows.units import TooMany
 from django_retention.backends.rows.walk import Walk
 from django_retention.config.policies import LARGEST_BATCH
+from django_retention.plan.graph import Edge
 from django_retention.plan.plans import Guard, Plan
+from django_retention.plan.reads import Paths, paths_of, to_one_paths
 
 MOST_DESCENDANTS = 50_000
+MOST_NAMED = 20
 SPANS_BEFORE_CHOOSING_ORDER = 3  # so that a short call never pays for the question
 
 
@@ -41,11 +53,12 @@ class RowPruner(Pruner):
         self._tracked = rehearsal is not None and rehearsal.tracks(plan.alias, plan.graph.root)
         self._candidates = Candidates(store, repeats=rehearsal is None or self._tracked)
         self._guards = plan.guards
+        self._rows_read: list[Paths] | None = None
+        self._released: deque[tuple[Edge, Match]] = deque()
         self._contended = False
         self._spans_deleted = 0
         self._order_chosen = self._in_storage_order = False
-        self._most_parents = MOST_LOADED if plan.receivers else LARGEST_BATCH
-        self._parents_that_fit = self._most_parents
+        self._capacity = Capacity(MOST_LOADED if plan.receivers else LARGEST_BATCH)
 
     @property
     def path(self) -> str:
@@ -102,15 +115,17 @@ class RowPruner(Pruner):
             keeper.finish()
 
     def hold(self, guards: Sequence[Guard]) -> None:
-        here = [guard for guard in guards if guard.table in self.plan.graph.tables]
-        if any(guard not in here for guard in self._guards[len(self.plan.guards) :]):
-            self.rewind()
-        self._guards = (*self.plan.guards, *here)
+        if tuple(guards) != (before := self._guards[len(self.plan.guards) :]):
+            if not set(before) <= set(guards):
+                self.rewind()
+            self._guards, self._rows_read = (*self.plan.guards, *guards), None
 
     def rewind(self) -> None:
         self._candidates.rewind()
 
-    def share(self) -> Callable[[Pruner], None]:
+    def share(self) -> Callable[[Pruner], None] | None:
+        if self._to_lock():  # overlapping share locks could keep the application's update out
+            return None
         if self._direct:
             self._choose_order()
         walk = Walk(indexed=self.store.indexed)
@@ -129,14 +144,19 @@ class RowPruner(Pruner):
         dense = self._rehearsal is not None or (
             self.store.deletes_spans and not self.plan.expiry.filter
         )
-        spans = self._direct and dense and not self.full_batches
+        spans = self._direct and dense and not (self.full_batches or self._capacity.too_large)
         if not self._order_chosen and self._spans_deleted >= SPANS_BEFORE_CHOOSING_ORDER:
             self._choose_order()
-        limit = min(limit, self._parents_that_fit)
+        while self._released:
+            edge, match = self._released[0]
+            free, _kept = self._screen(self._collector().parents_of(match))
+            self._candidates.set_free(free, edge.label)
+            self._released.popleft()
+        limit = min(limit, self._capacity.parents)
         return self._candidates.look(limit, spans=spans, screen=self._screen)
 
     def delete(self, limit: int, allowance: int | None) -> Batch:
-        limit = min(limit, self._parents_that_fit)
+        limit = min(limit, self._capacity.parents)
         span = self._candidates.take_span(limit if self._direct else 0)
         keys = [] if span else self._candidates.take_keys(limit)
         if not span and not keys:
@@ -145,7 +165,14 @@ class RowPruner(Pruner):
             batch = (
                 self._delete_directly(span or keys, limit) if self._direct else self._units(keys)
             )
-        except (Busy, Referenced, TooMany, NotAsFound) as setback:
+        except FailedAfterCommit:
+            raise
+        except Exception as setback:
+            if not self._rehearsal and exceeds_limit(self.store, setback):
+                self._halve(setback, span or keys, limit)
+                return Batch()
+            if not isinstance(setback, Busy | Referenced | TooMany | NotAsFound):
+                raise
             self._recover(setback, span or keys)
             if isinstance(setback, Busy):
                 raise
@@ -169,7 +196,8 @@ class RowPruner(Pruner):
         if isinstance(rows, Span) or not (self._contended or isinstance(setback, TooMany)):
             self._contended = True
         elif len(rows) > 1:
-            self._parents_that_fit = max(len(rows) // (4 if isinstance(setback, TooMany) else 2), 1)
+            parts = 4 if isinstance(setback, TooMany) else 2
+            self._capacity.shrink(len(rows) // parts, lasting=False)
         elif isinstance(setback, Referenced):
             self._candidates.note(skipped=[_("a foreign key in the database")])
             return
@@ -177,6 +205,26 @@ class RowPruner(Pruner):
             self._candidates.note(locked=1)
             return
         self._candidates.give_back(rows)
+
+    def _halve(self, error: Exception, rows: Span | list[Key], limit: int) -> None:
+        """The batch was more than the database allows. A lone parent is named and passed over."""
+        if isinstance(rows, Span) or len(rows) > 1:
+            size = limit if isinstance(rows, Span) else len(rows)
+            self._capacity.shrink(size // 2, lasting=True)
+            self._contended |= size == 1  # only a list of keys can name the row
+            self._candidates.give_back(rows)
+            return
+        if not self._capacity.pass_over(rows[0]):
+            raise error
+        self._candidates.note(skipped=[too_large_label()])
+        root, model = self.plan.graph.root, self.plan.policy.model
+        keys = self.store.queryset(model, self.store.by_key(root, rows)).values_list(
+            "pk", flat=True
+        )
+        message = _("%(model)s %(key)s stays, since deleting it exceeds a limit: %(error)s")
+        cause = str(error).partition("\n")[0]
+        for key in keys if len(self._capacity.too_large) <= MOST_NAMED else ():
+            self.notices.append(message % {"model": root.label, "key": key, "error": cause})
 
     def _delete_directly(self, rows: Span | list[Key], limit: int) -> Batch:
         if self._rehearsal:
@@ -187,13 +235,8 @@ class RowPruner(Pruner):
                 deleted = as_found(self.keepers[0].delete_expired(self.store, rows, limit), limit)
         else:
             deleted = self.store.commit_delete(rows, limit)
-        self._grow(self._most_parents)
+        self._capacity.grow(math.inf)
         return Batch(parents=deleted, deleted=Counter({self.plan.graph.root: deleted}))
-
-    def _grow(self, fit: float) -> None:
-        self._parents_that_fit = int(
-            max(1, min(fit, 2 * self._parents_that_fit, self._most_parents))
-        )
 
     def _collector(self) -> Collector:
         return Collector(
@@ -208,15 +251,32 @@ class RowPruner(Pruner):
         """Under contention it passes over units with a locked row, which takes more reading."""
         return replace(
             self._collector(),
+            rows_read=self._to_lock(),
             lock=Lock.OR_SKIP if self._contended else Lock.OR_FAIL,
             reads_every_row=self._contended or bool(self.keepers),
         )
 
+    def _to_lock(self) -> list[Paths]:
+        """The ways to the related rows that the filter and the guards read."""
+        if self._rows_read is None:
+            plan = self.plan
+            found = [to_one_paths(plan.policy.model, plan.expiry.filter, plan.connection)]
+            found += (paths_of(guard, plan.connection) for guard in self._guards)
+            lockable = (
+                each._replace(edges=tuple(e for e in each.edges if self.store.can_lock(e.parent)))
+                for each in dict.fromkeys(filter(None, found))
+            )
+            self._rows_read = [each for each in lockable if each.edges]
+        return self._rows_read
+
     def _screen(self, keys: Sequence[Key]) -> tuple[list[Key], dict[Key, str]]:
         """Set protected rows aside without locking them, so that they use up no batch."""
+        passed_over = dict.fromkeys(self._capacity.too_large.intersection(keys), too_large_label())
+        keys = [key for key in keys if key not in passed_over]
         if keys and (self._guards or self.plan.graph.protectors or self._tracked):
-            return screen(self._collector(), keys)
-        return list(keys), {}
+            free, kept = screen(self._collector(), keys)
+            return free, kept | passed_over
+        return keys, passed_over
 
     def _units(self, keys: list[Key]) -> Batch:
         if self._rehearsal:
@@ -227,8 +287,10 @@ class RowPruner(Pruner):
             missed = len(keys) - batch.parents - len(claim.kept) - claim.locked
             self._candidates.note(skipped=claim.kept.values(), locked=claim.locked, missed=missed)
         if batch.parents:
-            room = self._collector().most_descendants * 0.8
-            self._grow(room * batch.parents / (claim.units.descendants + 1))
+            self._released.extend(claim.released)
+            units = claim.units
+            room = self._collector().most_descendants / (units.descendants + 1)
+            self._capacity.grow(0.8 * batch.parents * min(room, MOST_BYTES / (units.bytes + 1)))
         return batch
 
     def _commit_units(self, collector: Collector, keys: list[Key]) -> tuple[Claim, Batch]:

@@ -14,9 +14,13 @@ from django_retention.backends.rows.units import Units
 from django_retention.plan.graph import Table
 from django_retention.plan.plans import Plan
 
-CHUNK = 1000
 # Parents in a batch with receivers, and their descendants. Only one huge unit has more.
 MOST_LOADED = 10_000
+MOST_BYTES = 16 * 2**20  # of those rows
+
+
+def pieces(keys: Sequence[Key], size: int) -> list[Sequence[Key]]:
+    return [keys[start : start + size] for start in range(0, len(keys), size)]
 
 
 class ReceiverError(Exception):
@@ -31,19 +35,39 @@ class Receivers:
         self._units = units
         self._store = units.store
         self._kept: dict[tuple[Table, Key], list[Model]] = {}
+        self._chunks: dict[tuple[Table, Key], list[Sequence[Key]]] = {}
 
     def before(self, layers: Sequence[tuple[Table, Sequence[Key]]]) -> None:
-        room = 2 * MOST_LOADED
+        rows = weight = 0
         for table, keys in reversed(layers):
-            for chunk in self.chunks(table, keys) if table in self._plan.receivers else ():
-                instances = self._load(table, chunk)
-                self._send(signals.pre_delete, table, instances)
-                if (room := room - len(chunk)) >= 0:
-                    self._kept[table, chunk[0]] = instances
+            if keys and table in self._plan.receivers:
+                chunks = self._chunks[table, keys[0]] = []
+                for chunk, size in self._split(table, keys, self._store.most_loaded(table)):
+                    chunks.append(chunk)
+                    rows, weight = rows + len(chunk), weight + size
+                    self._send(signals.pre_delete, table, instances := self._load(table, chunk))
+                    if rows <= 2 * MOST_LOADED and weight <= MOST_BYTES:
+                        self._kept[table, chunk[0]] = instances
+                    del instances
 
-    def chunks(self, table: Table, keys: Sequence[Key]) -> Iterator[Sequence[Key]]:
-        size = CHUNK if table in self._plan.receivers else max(len(keys), 1)
-        return (keys[start : start + size] for start in range(0, len(keys), size))
+    def chunks(self, table: Table, keys: Sequence[Key]) -> Sequence[Sequence[Key]]:
+        """One of the layers, in the pieces in which `before` loaded it."""
+        return self._chunks.get((table, keys[0]), [keys]) if keys else []
+
+    def _split(
+        self, table: Table, keys: Sequence[Key], rows: int
+    ) -> Iterator[tuple[Sequence[Key], int]]:
+        """Pieces that fit in memory, each with its bytes if the unit as a whole does not fit."""
+        for piece in pieces(keys, rows):
+            size = 0
+            if self._units.bytes > MOST_BYTES:
+                size = self._store.weigh(
+                    self._plan.receivers[table], self._store.by_key(table, piece)
+                )
+            if size <= MOST_BYTES or len(piece) == 1:
+                yield piece, size
+            else:
+                yield from self._split(table, piece, max(len(piece) * MOST_BYTES // (2 * size), 1))
 
     def instances(self, table: Table, chunk: Sequence[Key]) -> list[Model]:
         """To be asked before the chunk is deleted, for `after`."""
@@ -74,7 +98,8 @@ class Receivers:
     def _send(self, signal: ModelSignal, table: Table, instances: Sequence[Any]) -> None:
         if not instances:
             return
-        root = self._store.by_key(self._plan.graph.root, self._units.parents[:CHUNK])
+        first = self._units.parents[: self._store.most_loaded(self._plan.graph.root)]
+        root = self._store.by_key(self._plan.graph.root, first)
         origin = self._store.queryset(self._plan.policy.model, root)
         sender, alias = self._plan.receivers[table], self._plan.alias
         try:

@@ -41,6 +41,7 @@ class Lock(Enum):
     NONE = auto()
     OR_FAIL = auto()
     OR_SKIP = auto()
+    SHARE_OR_SKIP = auto()  # only keeps others from changing the rows
 
 
 class Referenced(Exception):  # noqa: N818
@@ -139,6 +140,10 @@ class Store(ABC):
     def references(self, edge: Edge, values: Sequence[Row]) -> Match:
         """The rows that refer, through `edge`, to parents with these values, in their order."""
 
+    def referents(self, edge: Edge, references: Sequence[Row]) -> dict[Row, Row]:
+        """The reverse: the values of the parent that each reference names."""
+        return {reference: reference for reference in references}
+
     @abstractmethod
     def read(
         self, match: Match, columns: Sequence[str], lock: Lock = Lock.NONE, limit: int | None = None
@@ -160,7 +165,21 @@ class Store(ABC):
 
     @abstractmethod
     def queryset(self, model: type[Model], match: Match) -> QuerySet[Any]:
-        """The rows as instances, with no manager to hide any. For at most 1,000 values."""
+        """The rows as instances, with no manager to hide any. For at most `most_loaded`."""
+
+    def most_loaded(self, table: Table) -> int:
+        return 1000
+
+    @abstractmethod
+    def weigh(self, model: type[Model], match: Match) -> int:
+        """About how many bytes the wide fields of `queryset`'s instances would take."""
+
+    def can_lock(self, table: Table) -> bool:
+        return False
+
+    @abstractmethod
+    def exceeds_limit(self, error: BaseException) -> bool:
+        """Whether the error says that a statement or transaction was too long or too large."""
 
     def is_scattered(self) -> bool:
         """Whether so many expired rows lie so far apart that storage order is the faster walk."""

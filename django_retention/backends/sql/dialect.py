@@ -88,9 +88,12 @@ class Dialect(Backend):
         """The condition, in a form that tempts no planner away from the key's index."""
         return Sql(f"({condition.text}) IS TRUE", condition.params)
 
-    def source(self, table: Table, columns: Sequence[str], alias: str = "") -> str:
+    def source(self, table: Table, columns: Sequence[str]) -> str:
         """The FROM item of a statement that locks rows it finds by these columns."""
-        return f"{self.quote(table.name)} {alias}".rstrip()
+        return self.quote(table.name) + self.index_hint(table, columns)
+
+    def index_hint(self, table: Table, columns: Sequence[str]) -> str:
+        return ""
 
     def order_hint(self, table: Table, column: str, pinned: Collection[str]) -> str:
         """Insists on an index that gives rows in this order, when `pinned` each hold one value."""
@@ -102,7 +105,16 @@ class Dialect(Backend):
     def lock_clause(self, lock: Lock) -> str:
         if lock is Lock.NONE or not self.has_row_locks:
             return ""
-        return " FOR UPDATE NOWAIT" if lock is Lock.OR_FAIL else " FOR UPDATE SKIP LOCKED"
+        strength = self.share_lock if lock is Lock.SHARE_OR_SKIP else "FOR UPDATE"
+        return f" {strength} {'NOWAIT' if lock is Lock.OR_FAIL else 'SKIP LOCKED'}"
+
+    @property
+    def share_lock(self) -> str:
+        return "FOR SHARE"
+
+    def exceeds_limit(self, error: BaseException) -> bool:
+        """Whether the error says that a statement or transaction was too long or too large."""
+        return False
 
     def index_name(self, table: str, columns: Sequence[str]) -> str:
         tail = "".join(char for char in table if char.isascii() and (char.isalnum() or char == "_"))

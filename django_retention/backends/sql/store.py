@@ -22,8 +22,9 @@ from django_retention.backends.sql.tables import SqlTables
 from django_retention.config.anchors import value_field
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.expiry import misfit_refusal
+from django_retention.plan.guards import Guard, KeepLast, NotDue
 from django_retention.plan.listed import Listed
-from django_retention.plan.plans import Guard, KeepLast, Plan
+from django_retention.plan.plans import Plan
 
 COUNTED_EXACTLY = 10_000
 
@@ -40,7 +41,10 @@ class SqlStore(SqlTables):
         self._where = self._expired.where
         self.self_contained = self._expired.self_contained
         self._guards: dict[Guard, Selection] = {}
-        self._newest = {g: Newest(self, g) for g in plan.guards if isinstance(g, KeepLast)}
+        self._newest = {g: self.ranking(g) for g in plan.rankings}
+
+    def ranking(self, guard: KeepLast) -> Newest:
+        return Newest(self, guard)
 
     def verify(self) -> list[str]:
         for table in self.plan.graph.tables:
@@ -150,7 +154,7 @@ class SqlStore(SqlTables):
         if isinstance(rows, Span):
             return anchor_index(self.plan)[1], [self._within(rows)]
         match, recheck = self.by_key(self.root, rows), self.dialect.recheck(self.root, self._where)
-        return match.columns, [where & recheck for where in self.conditions(match)]
+        return match.columns, list(self.conditions(match, recheck))
 
     def expired(self, keys: Sequence[Key]) -> list[Key]:
         return self._matching_keys(self._expired, self._where, self.by_key(self.root, keys))
@@ -158,7 +162,7 @@ class SqlStore(SqlTables):
     def guarded(self, guard: Guard, keys: Sequence[Key]) -> list[Key]:
         if isinstance(guard, KeepLast):
             newest = self._newest[guard]
-            if self.rehearsing and not self.dialect.has_index(*newest.index):
+            if self.rehearsing and not newest.is_indexed:
                 return [key for key in keys if key in newest.snapshot]
             return newest.among(keys)
         assert guard.table.model is not None
@@ -167,7 +171,10 @@ class SqlStore(SqlTables):
             rows = self.read(self.by_key(guard.table, keys), columns)
             return [row[:-1] for row in rows if int(row[-1]) in guard.condition.keys]
         if guard not in self._guards:
-            self._guards[guard] = Selection(self.connection, guard.table.model, guard.condition)
+            condition = guard.condition
+            if isinstance(guard, NotDue):
+                condition &= ~guard.expiry.age
+            self._guards[guard] = Selection(self.connection, guard.table.model, condition)
         selection = self._guards[guard]
         return self._matching_keys(selection, selection.where, self.by_key(guard.table, keys))
 
@@ -176,8 +183,8 @@ class SqlStore(SqlTables):
         recheck = self.dialect.recheck(match.table, where)
         return [
             key
-            for among in self.conditions(match)
-            for key in self.dialect.query(selection.select(outputs, among & recheck))
+            for among in self.conditions(match, recheck)
+            for key in self.dialect.query(selection.select(outputs, among))
         ]
 
     def _check_keys_stay_put(self) -> None:
@@ -187,7 +194,8 @@ class SqlStore(SqlTables):
                 raise Refusal(Code.TABLE, message % edge.child.label, _("Add a primary key."))
 
     def _other_indexes(self) -> list[Index]:
-        return [*companion_indexes(self.plan), *(each.index for each in self._newest.values())]
+        ranked = (each.index for guard, each in self._newest.items() if self.plan.indexes(guard))
+        return [*companion_indexes(self.plan), *ranked]
 
     def _selection(self, condition: Any) -> Selection:
         policy = self.plan.policy

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any
 
-from django.db.models import BooleanField, Model, QuerySet
+from django.db.models import BooleanField, Model, QuerySet, Sum
 from django.db.models.expressions import RawSQL
 
-from django_retention.backends.rows.generic import generic_references
+from django_retention.backends.rows.generic import generic_references, generic_referents
 from django_retention.backends.rows.store import Lock, Match, Row, Store
 from django_retention.backends.sql.dialect import Dialect, Sql
+from django_retention.backends.sql.sizes import is_wide, size_of
+from django_retention.config.faults import Refusal
 from django_retention.plan.graph import Edge, Table
+
+FEWEST_VALUES = 100
 
 
 class SqlTables(Store):
@@ -44,8 +47,33 @@ class SqlTables(Store):
     def references(self, edge: Edge, values: Sequence[Row]) -> Match:
         if edge.content_type is None:
             return Match(edge.child, edge.columns, values)
-        match = generic_references(edge, values, self.connection)
-        return replace(match, values=[(self.dialect.stored(value),) for (value,) in match.values])
+        return generic_references(edge, values, self.connection, self.dialect.stored)
+
+    def referents(self, edge: Edge, references: Sequence[Row]) -> dict[Row, Row]:
+        if edge.content_type is None:
+            return super().referents(edge, references)
+        return generic_referents(edge, references, self.connection, self.dialect.stored)
+
+    def can_lock(self, table: Table) -> bool:
+        try:
+            return self.dialect.has_row_locks and bool(self.key(table))
+        except Refusal:  # a view, or the like
+            return False
+
+    def exceeds_limit(self, error: BaseException) -> bool:
+        return self.dialect.exceeds_limit(error)
+
+    def most_loaded(self, table: Table) -> int:
+        return min(super().most_loaded(table), self.dialect.most_params // len(self.key(table)))
+
+    def weigh(self, model: type[Model], match: Match) -> int:
+        if not (sizes := list(map(size_of, filter(is_wide, model._meta.concrete_fields)))):
+            return 0
+        with self.translating_errors():
+            totals = self.queryset(model, match).aggregate(
+                **{f"_size{n}": Sum(size) for n, size in enumerate(sizes)}
+            )
+        return sum(int(total or 0) for total in totals.values())
 
     def read(
         self, match: Match, columns: Sequence[str], lock: Lock = Lock.NONE, limit: int | None = None
@@ -99,9 +127,14 @@ class SqlTables(Store):
     def outputs(self, table: Table, columns: Sequence[str]) -> list[str]:
         return [self.dialect.verbatim(self.dialect.column(table, name)) for name in columns]
 
-    def conditions(self, match: Match) -> Iterator[Sql]:
-        """The match, in as many pieces as the database's limit on parameters needs."""
-        size = self.dialect.most_params // len(match.columns)
+    def conditions(self, match: Match, also: Sql | None = None, reserved: int = 0) -> Iterator[Sql]:
+        """The match, in as many pieces as the database's limit on parameters needs.
+
+        Each piece has the condition `also`, and leaves room for `reserved` more parameters.
+        """
+        room = self.dialect.most_params - reserved - (len(also.params) if also else 0)
+        # A limit other than SQLite's is only ours, and very small pieces would be slow.
+        size = max(room // len(match.columns), FEWEST_VALUES)
         # A value in two pieces would find its rows twice.
         values = match.values if len(match.values) <= size else list(dict.fromkeys(match.values))
         for start in range(0, len(values), size):
@@ -109,7 +142,7 @@ class SqlTables(Store):
             if match.content_type:
                 column, content_type = match.content_type
                 where &= Sql(f"{self.dialect.column(match.table, column)} = %s", [content_type])
-            yield where
+            yield where & also if also else where
 
     def _select(self, outputs: Sequence[str], match: Match, where: Sql, tail: str = "") -> Sql:
         source = self.dialect.source(match.table, match.columns)

@@ -20,8 +20,9 @@ from django_retention.plan.graph import ForeignKey, Table
 
 ROWID = "_rowid_"
 SAMPLES = 500
-PARAMS_LEFT_FOR_FILTERS = 2000
+SPARE_PARAMS = 10  # for a content type, a new value and the like
 
+KIND = "SELECT type FROM sqlite_master WHERE name = %s COLLATE NOCASE AND type != 'trigger'"
 FOREIGN_KEYS = """
 SELECT t.name, k.id, k.on_delete, k."from", k."to"
 FROM sqlite_master t, pragma_foreign_key_list(t.name) k
@@ -47,8 +48,9 @@ class SQLite(SqlBackend):
 
     @property
     def most_params(self) -> int:  # type: ignore[override]
+        self.connection.ensure_connection()
         limit = self.connection.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
-        return int(min(max(limit - PARAMS_LEFT_FOR_FILTERS, limit // 2), SqlBackend.most_params))
+        return int(min(limit - SPARE_PARAMS, SqlBackend.most_params))
 
     @property
     def one_writer_at(self) -> str:
@@ -62,8 +64,7 @@ class SQLite(SqlBackend):
         return None
 
     def key(self, table: Table) -> tuple[str, ...]:
-        kind = "SELECT type FROM sqlite_master WHERE name = %s COLLATE NOCASE AND type != 'trigger'"
-        rows = self.query(Sql(kind, [_bare(table)]))
+        rows = self.query(Sql(KIND, [_bare(table)]))
         if not rows:
             raise self.missing_table(table)
         if rows[0][0] != "table":
@@ -91,6 +92,9 @@ class SQLite(SqlBackend):
                 )
             )
         return constraints
+
+    def is_view(self, table: Table) -> bool:
+        return ("view",) in self.query(Sql(KIND, [_bare(table)]))
 
     def verbatim(self, column: str) -> str:
         return f"+{column}"  # an expression, which Python's type converters leave alone

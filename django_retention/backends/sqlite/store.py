@@ -2,14 +2,31 @@
 
 from collections.abc import Sequence
 
+from django.db.models import DateTimeField
+
 from django_retention.backends.rows.store import Key, Span
 from django_retention.backends.sql.dialect import Sql
 from django_retention.backends.sql.indexes import anchor_index
+from django_retention.backends.sql.ranking import Newest
 from django_retention.backends.sql.store import SqlStore
+from django_retention.backends.sqlite.ranking import NewestByInstant
+from django_retention.config.anchors import value_field
+from django_retention.plan.expiry import anchor_value
+from django_retention.plan.guards import KeepLast
 from django_retention.plan.stored_dates import BEGINS_WITH_DATE
 
 
 class SQLiteStore(SqlStore):
+    def ranking(self, guard: KeepLast) -> Newest:
+        anchor = value_field(guard.policy.anchor)
+        times = isinstance(anchor, DateTimeField) and not guard.ranking.parent
+        if times and isinstance(
+            anchor.get_db_prep_value(anchor_value(guard.policy, self.plan.now), self.connection),
+            str,
+        ):
+            return NewestByInstant(self, guard)
+        return super().ranking(guard)
+
     def has_undated(self) -> bool:
         return super().has_undated() or self._ends_with_undated()
 

@@ -24,12 +24,15 @@ class SliceStore(SqlStore):
         self._slice = within
 
     def rank_with(self, whole: "SliceStore") -> None:
-        """A dry run of `keep_last` ranks the whole table: once, and not for each partition."""
+        """So that `keep_last` reads the whole table once, and not for each partition."""
         if whole.rehearsing:
             self._newest = whole._newest
+        for guard, newest in self._newest.items():
+            newest.learn_with(whole._newest[guard])
 
-    def conditions(self, match: Match) -> Iterator[Sql]:
-        return (where & self._slice for where in super().conditions(match))
+    def conditions(self, match: Match, also: Sql | None = None, reserved: int = 0) -> Iterator[Sql]:
+        pieces = super().conditions(match, also, reserved)
+        return (where & self._slice if match.table == self.root else where for where in pieces)
 
 
 def whole_slice(survey: Survey) -> SliceStore:

@@ -1,0 +1,95 @@
+"""What a condition reads beside the row that it judges."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from django.db.models import Model, Q
+from django.db.models.sql import Query
+
+from django_retention.config.tables import concrete
+from django_retention.plan import edges
+from django_retention.plan.graph import Action, Edge, Table
+from django_retention.plan.guards import Guard, Inherited, KeepLast
+
+
+class Paths(NamedTuple):
+    """The ways from the rows of `table` to rows that decide about them."""
+
+    table: Table
+    edges: tuple[Edge, ...]
+    longest: int | None = None
+
+
+def models_read(model: type[Model], condition: Q) -> list[type[Model]]:
+    """Once for each join and each subquery."""
+    if not condition:
+        return []
+    query = Query(model)
+    query.add_q(condition)
+    return list(_joined(query))
+
+
+def models_of(guards: Iterable[Guard]) -> Iterator[type[Model]]:
+    """Every model that the guards read, beside the tables that they guard."""
+    for guard in guards:
+        if isinstance(guard, Inherited):
+            yield from filter(None, (edge.parent.model for edge in guard.edges))
+            yield from models_of(guard.sources)
+        elif model := guard.policy.model if guard.policy else guard.table.model:
+            yield from models_read(model, guard.condition)
+
+
+def paths_of(guard: Guard, connection: edges.Connection) -> Paths | None:
+    if isinstance(guard, Inherited):
+        above = filter(None, (paths_of(source, connection) for source in guard.sources))
+        return Paths(guard.table, (*guard.edges, *(e for paths in above for e in paths.edges)))
+    if isinstance(guard, KeepLast) or guard.table.model is None:
+        return None
+    return to_one_paths(guard.table.model, guard.condition, connection)
+
+
+def to_one_paths(model: type[Model], condition: Q, connection: edges.Connection) -> Paths | None:
+    """`None` if the condition reads no row that a to-one relation leads to."""
+    model, read = concrete(model), models_read(model, condition)
+    if {*read} <= {*model._meta.get_parent_list()}:
+        return None
+    found: list[Edge] = []
+    seen, pending = {model}, [model]
+    while pending:
+        for edge in _to_one(pending.pop(), connection):
+            target = edge.parent.model
+            if target and target in read:
+                found.append(edge)
+                if target not in seen:
+                    seen.add(target)
+                    pending.append(target)
+    return Paths(edges.table_of(model), tuple(found), len(read)) if found else None
+
+
+def _to_one(model: type[Model], connection: edges.Connection) -> Iterator[Edge]:
+    """Each edge has the model's own table as its `child`."""
+    field: Any
+    for field in model._meta.local_fields:
+        if field.many_to_one or field.one_to_one:
+            yield edges.of_field(field, Action.CASCADE, connection)
+    for field in edges.referring_fields(model):
+        if field.one_to_one:
+            yield edges.to_ancestor(field, connection)
+
+
+def _joined(query: Any) -> Iterator[type[Model]]:
+    for alias, join in query.alias_map.items():
+        if query.alias_refcount[alias] and hasattr(join, "join_field"):
+            yield concrete(join.join_field.related_model)
+    for part in (query.where, *query.annotations.values(), *query.combined_queries):
+        yield from _in_subqueries(part)
+
+
+def _in_subqueries(expression: Any) -> Iterator[type[Model]]:
+    if isinstance(expression, Query):
+        if expression.model:
+            yield concrete(expression.model)
+        yield from _joined(expression)
+    elif hasattr(expression, "get_source_expressions"):
+        for source in expression.get_source_expressions():
+            yield from _in_subqueries(source)
