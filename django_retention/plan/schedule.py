@@ -121,7 +121,7 @@ class Schedule:
             label = _("the policy %s") % other.name
             if other.keep_last and table == table_of(other.keep_last.model):
                 yield _keep_last(other, expiry, label)
-            if table != table_of(other.model):
+            if table != table_of(other.model) or (as_parents and _outlasts(policy, other)):
                 continue
             condition = expiry.filter
             if _narrows(policy, other):
@@ -197,6 +197,12 @@ def _narrows(policy: Policy, other: Policy) -> bool:
     if policy.model is other.model or not issubclass(policy.model, other.model):
         return False
     return concrete(policy.model) is not concrete(other.model) or not _is_whole(policy)
+
+
+def _outlasts(policy: Policy, other: Policy) -> bool:
+    """Whether each row that it calls old is old to the other too."""
+    same_clock = (policy.anchor, policy.epoch) == (other.anchor, other.epoch)
+    return same_clock and policy.max_age >= other.max_age
 
 
 def _only_as_parents(graph: Graph, table: Table) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from django.apps import apps
 from django.conf import settings
 from django.db import router
 from django.db.models import CASCADE, DateField, Model
@@ -18,8 +17,8 @@ from django_retention.config.policies import parse_policies
 from django_retention.config.registry import declarations
 from django_retention.config.tables import concrete, find_tables
 from django_retention.plan.graph import Graph
-from django_retention.plan.own_delete import own_deletes
-from django_retention.plan.relations import build_graph, table_of
+from django_retention.plan.own_delete import check_own_delete, own_deletes
+from django_retention.plan.relations import table_of, unchecked_graph
 from django_retention.status.ties import ties
 
 FIRST_AGE = "90d"
@@ -99,10 +98,10 @@ def _graphs(retention: dict[str, dict[str, Any]]) -> Iterator[Graph]:
     policies = parse_policies(retention, faults)
     for fault in faults:
         raise fault.refusal
-    everything = tuple(model._meta.label for model in apps.get_models())
-    return (
-        build_graph(replace(policy, cascade=everything, bypass_delete=True)) for policy in policies
-    )
+    for policy in policies:
+        graph = unchecked_graph(policy)
+        check_own_delete(replace(policy, bypass_delete=True), graph)
+        yield graph
 
 
 def _doubts(graph: Graph) -> Iterator[str]:

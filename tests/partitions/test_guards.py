@@ -111,6 +111,6 @@ def test_every_row_is_archived_before_its_partition_goes(settings, tmp_path, key
 
 def test_a_dry_run_counts_once_what_two_policies_reach():
     daily({41: 2, 35: 3, 1: 1})
-    both = {"partitions": policy(SameReading, max_age="38d")["partitions"] | policy()["partitions"]}
+    both = {"partitions": policy(SameReading)["partitions"] | policy()["partitions"]}
     for dry_run in (True, False):
-        assert [result.deleted for result in prune(retention=both, dry_run=dry_run)] == [2, 3]
+        assert [result.deleted for result in prune(retention=both, dry_run=dry_run)] == [5, 0]

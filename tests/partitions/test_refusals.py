@@ -60,7 +60,7 @@ def test_a_foreign_key_pointing_in(target, rule):
     daily({40: 1}, columns=f"{COLUMNS}, PRIMARY KEY (n, at)")
     key = f"FOREIGN KEY (n, at) REFERENCES {target} ON DELETE {rule}"
     sql(f"CREATE TABLE note (n int, at timestamptz, {key})")
-    refused("refer to it through table:note", cascade=["table:note"])
+    refused("refer to it through table:note", cascade=["table:note"] * (rule == "CASCADE"))
 
 
 @pytest.mark.parametrize(
