@@ -81,10 +81,12 @@ class TtlWarden(Watcher):
     def __init__(self, *, standing: bool) -> None:
         self._standing = standing
 
-    def run_started(self, run: Run) -> None:
+    def before_planning(self, run: Run) -> None:
         self._run = run
         self._loosened = loosen_ttl(mongodb_aliases(), dry_run=run.options.dry_run)
         run.notices += self._loosened
+
+    def run_started(self, run: Run) -> None:
         if self._standing:
             self._refuse_pacing()
         for job in run.jobs:

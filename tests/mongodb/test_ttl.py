@@ -157,6 +157,7 @@ def paused_call():
         pytest.param(paused_call, id="paused"),
         pytest.param(lambda: prune(only=["testapp.Indexed"], window=closed_window()), id="window"),
         pytest.param(lambda: refused_call(window=closed_window()), id="pacing refused"),
+        pytest.param(lambda: refused_call(max_rows="many"), id="argument refused"),
     ],
 )
 def test_a_raised_age_applies_at_once(settings, event):
