@@ -2,17 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 
 from django.db import DatabaseError, transaction
 
 from django_retention.backends import backend_for
+from django_retention.backends.lock_waits import short_lock_waits
 from django_retention.backends.pinning import on_target
-from django_retention.backends.pinning.postgresql import run_after
 from django_retention.backends.sql.dialect import Dialect
 from django_retention.history.database import on_the_primary
-
-_with_lock_timeout = partial(run_after, "SET LOCAL lock_timeout = '100ms'; ")
 
 
 @contextmanager
@@ -26,10 +23,8 @@ def attempt(alias: str) -> Iterator[None]:
             stack.enter_context(on_target(connection))
             if connection.in_atomic_block:
                 stack.enter_context(transaction.atomic(alias))
-            elif connection.vendor == "postgresql":
-                stack.enter_context(connection.execute_wrapper(_with_lock_timeout))
             else:
-                stack.enter_context(backend.session())
+                stack.enter_context(short_lock_waits(backend))
         else:
             stack.enter_context(_translating_mongodb_errors())
             stack.enter_context(on_the_primary(alias))

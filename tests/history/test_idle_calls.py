@@ -45,8 +45,11 @@ def test_it_commits_once_and_starts_no_thread(monkeypatch):
     with CaptureQueriesContext(connection) as queries:
         prune(retention=TWO)
     monkeypatch.undo()
-    # On PostgreSQL, local settings travel in front of each statement.
-    verbs = [re.sub(r"SET LOCAL .*?; ", "", query["sql"]).split()[0] for query in queries]
+    # Settings for one statement travel in front of it.
+    verbs = [
+        re.sub(r"SET LOCAL .*?; |SET STATEMENT .*? FOR ", "", query["sql"]).split()[0]
+        for query in queries
+    ]
     assert [verb for verb in verbs if verb != "SELECT"] == ["BEGIN", "INSERT", "INSERT", "COMMIT"]
 
 

@@ -49,6 +49,21 @@ def test_a_cancel_is_honoured_in_mid_call(other):
     assert (result.reason, result.deleted) == ("cancelled", 1)
 
 
+@pytest.mark.databases("postgresql", "mysql")
+def test_a_locked_record_holds_up_neither_the_call_nor_the_session(other):
+    def lock_records():
+        other.begin(lambda: TableRun.objects.update(seconds=0))
+
+    settings = "SELECT @@innodb_lock_wait_timeout, @@lock_wait_timeout"
+    settings = settings if connection.vendor == "mysql" else "SHOW lock_timeout"
+    fill(Event, old=2)
+    before, began = sql(settings), time.monotonic()
+    with after_each_batch(once(lock_records)):
+        prune(retention=policy(Event), max_duration="200ms")
+    assert time.monotonic() - began < LONGEST_SECONDS
+    assert (left(Event), sql(settings)) == ([], before)
+
+
 def test_a_short_lock_is_waited_out(other):
     fill(Event, old=2)
     Hold.objects.create(model="testapp.Event", match={"n": 1}, reason="case")

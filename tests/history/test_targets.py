@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
@@ -321,6 +322,21 @@ def test_the_status_measures_the_callers_schema():
         [table] = build_report([parsed(policy(Event))], COMMAND).tables
         assert where() == ACME
     assert (table.measured.backlog.rows, table.last_run.parents) == (ROWS - 5, 5)
+
+
+@on_postgresql
+def test_the_status_does_not_wait_for_an_open_connection_that_hangs():
+    hung, released = connections["other"], threading.Event()
+    hung.ensure_connection()
+    hung.execute_wrappers.append(lambda run, *statement: released.wait(60) and run(*statement))
+    policies = [parsed(policy(Event, database="other")), parsed(policy(Indexed))]
+    try:
+        silent, fine = build_report(policies, replace(COMMAND, total=1.5)).tables
+        assert left(Event, "other") == []
+    finally:
+        released.set()
+    assert (silent.state, fine.measured.backlog.rows) == ("unknown", ROWS)
+    wait_until(lambda: hung.connection is None or hung.connection.closed, "it to be closed")
 
 
 def test_a_choice_is_carried_to_another_process_and_left_behind_nowhere(role, other):
