@@ -1,8 +1,9 @@
-"""Which of the history's rows are about a target."""
+"""Which of the history's rows are about a target, and which tables a target may prune."""
 
 from hashlib import sha256
 
 from django.db import connections, router
+from django.db.models import Model
 from django.utils.translation import gettext as _
 
 from django_retention.backends.pinning import on_target, pinned, route_of
@@ -58,10 +59,25 @@ def check_history_covers(target: Target, table: str) -> None:
         raise Refusal(Code.TARGET, message % names, hint % names)
 
 
+def check_migrated_in_tenant(target: Target, model: type[Model]) -> None:
+    """Where a tenant lacks one of its tables, the search path leads on to that of `public`."""
+    table = model._meta.db_table
+    if not target.tenant or target.schema == public_schema() or "." in table:
+        return
+    with on_target(connections[target.alias]):  # the router asks the connection for its tenant
+        is_tenants = model._meta.managed and router.allow_migrate_model(target.alias, model)
+    if is_tenants and home_of(target, table).schema == public_schema():
+        message = _("The tenant `%(schema)s` has no table %(table)s of its own.")
+        names = {"schema": target.schema, "table": table}
+        raise Refusal(Code.TARGET, message % names, _("Run: manage.py migrate_schemas"))
+
+
 class SharedTables(Watcher):
     def claim(self, job: Job) -> None:
         if job.target:
             check_history_covers(job.target, job.graph.root.name)
+            for model in filter(None, (table.model for table in job.graph.tables)):
+                check_migrated_in_tenant(job.target, model)
 
 
 def _place(target: Target) -> dict[str, str | None]:

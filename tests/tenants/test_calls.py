@@ -10,7 +10,7 @@ from django.db import connection, transaction
 from django.db.models.signals import post_delete
 from django_tenants.utils import schema_context
 
-from django_retention import aprune, prune
+from django_retention import PruneError, aprune, prune
 from django_retention.config.settings import standing_policies
 from django_retention.history import controls
 from django_retention.models import Pause, TableRun
@@ -120,6 +120,16 @@ def test_a_connection_that_is_reopened_is_in_the_tenant(set_calls):
 def test_a_tenant_without_a_schema_is_refused():
     with schema_context("acmee"), pytest.raises(ImproperlyConfigured, match="`acmee` does not"):
         prune()
+    assert sessions() == UNTOUCHED
+
+
+def test_a_tenant_that_is_not_migrated_does_not_prune_public():
+    sql("CREATE SCHEMA fresh")
+    try:
+        with schema_context("fresh"), pytest.raises(PruneError, match="migrate_schemas"):
+            prune()
+    finally:
+        sql("DROP SCHEMA fresh")
     assert sessions() == UNTOUCHED
 
 
