@@ -71,6 +71,12 @@ class Policy:
     def alias(self) -> str:
         return self.database or router.db_for_write(self.model)
 
+    @property
+    def has_function(self) -> bool:
+        """Whether a filter or the protection is a function, which may read the clock."""
+        sources = self.filter, self.declaration.filter, self.declaration.protect
+        return any(callable(each) or isinstance(each, str) for each in sources)
+
 
 def _batch_size(value: object) -> int | str:
     if isinstance(value, str) and fold(value) == "auto":

@@ -121,9 +121,3 @@ class Graph:
     def changed_tables(self) -> list[Table]:
         """Those whose references are set to something else."""
         return list(dict.fromkeys(e.child for e in self.edges if not (e.deletes or e.protects)))
-
-    @property
-    def with_own_delete(self) -> list[str]:
-        """The labels of the models that lose rows and override `delete()`."""
-        models = (table.model for table in reversed(self.tables) if table.model)
-        return [model._meta.label for model in models if model.delete is not Model.delete]

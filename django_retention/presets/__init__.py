@@ -29,7 +29,7 @@ PRESET_MODULES = {
 def register_installed() -> None:
     """Declare the tables of every installed app that has a preset. Runs no query."""
     # Django imports this package before models may be imported.
-    from django_retention.presets import sessions, simple_history, treebeard
+    from django_retention.presets import sessions, simple_history
 
     for app in apps.get_app_configs():
         if module := PRESET_MODULES.get(app.name):
@@ -38,4 +38,3 @@ def register_installed() -> None:
     for model in apps.get_models():
         sessions.declare(model)
         simple_history.declare(model)
-        treebeard.declare(model)

@@ -1,7 +1,7 @@
 """What one policy's table holds now. Every query has a time limit, and none counts a big table."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from time import monotonic
 
@@ -17,10 +17,12 @@ from django_retention.engine.job import Job
 from django_retention.engine.planning import Planner
 from django_retention.engine.run import Run
 from django_retention.history.holds import Holds
-from django_retention.plan.expiry import anchor_moment, expiry_of
+from django_retention.plan.expiry import anchor_moment
 from django_retention.plan.plans import Guard, Plan
+from django_retention.plan.schedule import Schedule
 from django_retention.plan.target import Target
 from django_retention.status.databases import inspector_for
+from django_retention.status.grace import set_back
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +55,9 @@ class Measurement:
 class Measurer:
     """Measures the tables of one database, on one thread."""
 
-    def __init__(self, alias: str, grace: timedelta, limits: Limits, *, has_history: bool) -> None:
+    def __init__(
+        self, alias: str, schedule: Schedule, grace: timedelta, limits: Limits, *, has_history: bool
+    ) -> None:
         self.inspector = inspector_for(alias)
         self.grace = grace
         self.limits = limits
@@ -61,7 +65,8 @@ class Measurer:
         self._rehearsal = Rehearsal([])  # makes each pruner a dry one
         cancel = Cancel()
         cancel.set()  # so that planning does not wait for a lock
-        self._planner = Planner(Run(options=Options(dry_run=True), cancel=cancel), Faults())
+        run = Run(options=Options(dry_run=True), cancel=cancel, schedule=schedule)
+        self._planner = Planner(run, Faults())
 
     def measure(self, policy: Policy, found: Measurement) -> None:
         """Fills `found` fact by fact, so that a slow step loses only its own."""
@@ -132,9 +137,7 @@ class Measurer:
     def _find_overdue(self, plan: Plan, held: Sequence[Guard], found: Measurement) -> None:
         """Whether a call made one grace period ago would still find something to delete."""
         end = monotonic() + self.limits.search
-        then = plan.expiry.cutoff + plan.policy.max_age - self.grace
-        earlier = replace(plan, expiry=expiry_of(plan.policy, then))
-        pruner: Pruner = self.inspector.backend.pruner(earlier, self._rehearsal)
+        pruner: Pruner = self.inspector.backend.pruner(set_back(plan, self.grace), self._rehearsal)
         pruner.verify()
         pruner.hold(held)
         outlook = Outlook.FINISHED if _nothing_before(pruner.cutoff, found) else pruner.look(1)

@@ -14,7 +14,7 @@ from django_retention.history.controls import EVERYTHING, pause_of
 from django_retention.history.database import bare
 from django_retention.history.reading import runs_at
 from django_retention.models import Hold
-from django_retention.plan.relations import build_graph
+from django_retention.plan.relations import unit_tables
 from django_retention.status.activity import Activity, read_activity
 from django_retention.status.measuring import Limits
 from django_retention.status.survey import survey
@@ -101,5 +101,5 @@ def build_report(
 def _holds_on(policy: Policy, holds: Sequence[Hold]) -> list[Hold]:
     if not holds:
         return []
-    tables = {bare(table.name) for table in build_graph(policy).tables}
+    tables = {bare(table.name) for table in unit_tables(policy)}
     return [hold for hold in holds if bare(hold.table) in tables]

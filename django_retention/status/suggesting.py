@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from django_retention.config.faults import Faults
 from django_retention.config.policies import Policy, parse_policies
 from django_retention.config.tables import concrete
-from django_retention.plan.relations import build_graph
+from django_retention.plan.relations import unit_tables
 from django_retention.status.databases import inspector_for
 from django_retention.status.databases.base import Size
 from django_retention.status.measuring import Limits, describe
@@ -101,7 +101,7 @@ def _uncovered(alias: str, policies: Sequence[Policy]) -> Iterator[Suggestion]:
         table.name.strip('"`')
         for policy in policies
         if policy.alias == alias
-        for table in build_graph(policy, inspector.connection).tables
+        for table in unit_tables(policy)
     }
     covered.add(MigrationRecorder.Migration._meta.db_table)
     for size in sizes:

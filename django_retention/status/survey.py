@@ -9,8 +9,11 @@ from time import monotonic
 
 from django.db import connections
 
+from django_retention.config.faults import Faults
 from django_retention.config.policies import Policy
+from django_retention.config.settings import read_policies
 from django_retention.plan.expiry import current_time
+from django_retention.plan.schedule import Schedule
 from django_retention.status.measuring import Limits, Measurement, Measurer, describe
 from django_retention.status.threads import no_answer, on_each
 
@@ -36,12 +39,16 @@ def survey(
     waiting: dict[str, deque[Policy]] = {}
     for policy in policies:
         waiting.setdefault(policy.alias, deque()).append(policy)
+    given = {(policy.name, policy.model) for policy in policies}
+    others = (each for each in read_policies(Faults()) if (each.name, each.model) not in given)
+    in_force = [*policies, *others]
     answered: set[str] = set()
     errors = {alias: no_answer(alias) for alias in waiting}
 
     def measure(alias: str) -> None:
         try:
-            with closing(Measurer(alias, grace, limits, has_history=has_history)) as measurer:
+            measurer = Measurer(alias, Schedule(in_force), grace, limits, has_history=has_history)
+            with closing(measurer):
                 measurer.inspector.reach(limits.lookup)
                 answered.add(alias)
                 while monotonic() < end and (policy := _next(waiting[alias])):

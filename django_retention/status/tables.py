@@ -59,12 +59,20 @@ class TableStatus:
 
     @cached_property
     def overdue(self) -> bool | None:
-        """The data decides. If that took too long, a recent complete run vouches for the table."""
-        if self.measured.overdue is not None or self.measured.error:
-            return self.measured.overdue
+        """The data decides. Where it cannot, a recent complete run vouches for the table."""
+        found, keep_last = self.measured.overdue, self.policy.keep_last
+        if self.measured.error:
+            return found
+        # What a function reads, and which children were newest, may have changed at any time.
+        unsure = self.policy.has_function or bool(keep_last and keep_last.parent)
+        if found is False or (found and not unsure):
+            return found
         due = self.measured.cutoff.timestamp() - self.grace.total_seconds()
         done = next((run for run in self.runs if run.state is Outcome.DONE), None)
-        return False if done and seconds_of(done.cutoff) >= due else None
+        recent = done and seconds_of(done.cutoff) >= due
+        if found and done:  # a call with a shorter age has a recent cutoff for longer
+            recent = recent and words.since(done.started_at) < self.grace
+        return False if recent else found
 
     @property
     def halted(self) -> bool:

@@ -79,3 +79,16 @@ def test_every_documented_table_needs_only_an_age_and_start_up_runs_no_query():
     )
 
     assert process.returncode == 0, process.stderr
+
+
+def test_mastras_forms_of_an_age_are_read_on_its_tables_alone():
+    installed = ["django_retention", "django_retention.contrib.mastra", "django.contrib.sessions"]
+    retention = {
+        "memory": {"messages": {"max_age": 604_800_000}, "threads": {"max_age": "18m"}},
+        "sessions": {"session": {"max_age": "18m"}},
+    }
+
+    process = start(INSTALLED_APPS=installed, RETENTION=retention)
+
+    assert "RETENTION['sessions']['session']['max_age']: (django_retention.E005)" in process.stderr
+    assert "RETENTION['memory']" not in process.stderr
