@@ -5,6 +5,7 @@ import json
 import time
 
 import pytest
+from django.db import connection
 
 from django_retention import PruneError, prune
 from django_retention.history.changes import HOLDS_FRESH_SECONDS
@@ -114,3 +115,17 @@ def test_a_dry_run_counts_once_what_two_policies_reach():
     both = {"partitions": policy(SameReading)["partitions"] | policy()["partitions"]}
     for dry_run in (True, False):
         assert [result.deleted for result in prune(retention=both, dry_run=dry_run)] == [5, 0]
+
+
+def test_keep_last_searches_all_partitions_once_and_not_for_each():
+    daily(dict.fromkeys(range(60, 0, -2), 2))
+    searches = []
+
+    def note(execute, statement, *args):
+        if "candidate" in statement and "BETWEEN" not in statement:
+            searches.append(statement)
+        return execute(statement, *args)
+
+    with connection.execute_wrapper(note):
+        assert run(options={"keep_last": {"count": 3, "per": ["tenant"]}}).deleted == 30
+    assert len(searches) == 2

@@ -168,7 +168,7 @@ class RowPruner(Pruner):
         except FailedAfterCommit:
             raise
         except Exception as setback:
-            if not self._rehearsal and exceeds_limit(self.store, setback):
+            if exceeds_limit(self.store, setback):
                 self._halve(setback, span or keys, limit)
                 return Batch()
             if not isinstance(setback, Busy | Referenced | TooMany | NotAsFound):
