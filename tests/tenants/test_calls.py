@@ -1,6 +1,7 @@
 """A call inside a tenant prunes that tenant, on every connection."""
 
 import asyncio
+from contextlib import ExitStack
 
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
@@ -15,7 +16,7 @@ from django_retention.config.settings import standing_policies
 from django_retention.history import controls
 from django_retention.models import Pause, TableRun
 from django_retention.status.report import COMMAND, build_report
-from tests.core.helpers import after_each_batch, ago, connected
+from tests.core.helpers import after_each_batch, ago, connected, sql
 from tests.history.helpers import parsed, stuck_after_first_batch
 from tests.servers.debian import debian_root
 from tests.servers.postgresql import PgBouncer
@@ -144,8 +145,10 @@ def test_pgbouncer_cannot_mix_tenants_up(server, monkeypatch, set_calls):
         patch.setitem(connection.settings_dict, "PORT", bouncer.port)
 
         def another_tenants_request():
-            with bouncer.connect(connection.settings_dict["NAME"]) as client:
+            with ExitStack() as stack:  # each open transaction takes another session
                 for _ in range(5):
+                    client = stack.enter_context(bouncer.connect(connection.settings_dict["NAME"]))
+                    stack.enter_context(client.transaction())
                     client.execute("SET search_path = bolt, public")
 
         another_tenants_request()
