@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
-from datetime import datetime
 
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.translation import gettext as _
@@ -16,12 +15,12 @@ from django_retention.config.policies import Policy
 from django_retention.engine.job import Job
 from django_retention.engine.patience import patiently
 from django_retention.engine.run import Run
-from django_retention.plan.expiry import check_host_clock, current_time
 from django_retention.plan.plans import (
     Plan,
     in_pruning_order,
 )
 from django_retention.plan.relations import build_graph
+from django_retention.plan.schedule import is_available
 from django_retention.reasons import Reason
 
 
@@ -69,14 +68,12 @@ class Planner:
     def __init__(self, run: Run, faults: Faults) -> None:
         self.run = run
         self.faults = faults
-        self.host_time = current_time()
-        self.times: dict[str, datetime] = {}
 
     def static_jobs(self, policies: Sequence[Policy]) -> list[Job]:
         jobs = []
         for policy in policies:
             with self.faults.at(policy.path):
-                cutoff = self.host_time - policy.max_age
+                cutoff = self.run.schedule.host_time - policy.max_age
                 graph = build_graph(policy)
                 jobs.append(
                     Job(policy=policy, alias=policy.alias, graph=graph, planned_cutoff=cutoff)
@@ -99,24 +96,12 @@ class Planner:
         if not self.run.options.dry_run:
             backend.check_can_commit()
         target = job.target = target_of(job.alias)
-        available = policy.declaration.available
-        if available and not available(backend.connection):
+        if not is_available(policy.declaration, backend):
             return None
-        now = self._now(job.alias, backend)
-        job.planned_cutoff = now - policy.max_age
-        plan = self.run.schedule.plan(policy, target, backend, now)
+        job.planned_cutoff = self.run.schedule.now(target, backend) - policy.max_age
+        plan = self.run.schedule.plan(policy, target, backend)
         job.graph = plan.graph
-        for each in {policy, *(guard.policy for guard in plan.guards if guard.policy)}:
-            check_host_clock(each, ahead=self.host_time - now)
         return plan
-
-    def _now(self, alias: str, backend: Backend) -> datetime:
-        """The earlier of the two clocks, so that one running ahead makes no young row old."""
-        if alias not in self.times:
-            # Users' own tests move the clock forward on purpose.
-            server_time = None if backend.in_test_case else backend.now()
-            self.times[alias] = min(self.host_time, server_time or self.host_time)
-        return self.times[alias]
 
     @contextmanager
     def _for(self, job: Job) -> Iterator[Backend | None]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -24,6 +25,11 @@ class Catalogue(Protocol):
     """What only the database can tell."""
 
     connection: Any
+
+    @property
+    def in_test_case(self) -> bool: ...
+
+    def now(self) -> datetime | None: ...
 
     def foreign_keys(self, table: Table) -> Sequence[ForeignKey]: ...
 

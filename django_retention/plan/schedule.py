@@ -23,7 +23,7 @@ from django_retention.config.registry import Declaration, declarations
 from django_retention.config.tables import concrete
 from django_retention.plan import routing
 from django_retention.plan.edges import table_of
-from django_retention.plan.expiry import Expiry, expiry_of
+from django_retention.plan.expiry import Expiry, check_host_clock, current_time, expiry_of
 from django_retention.plan.graph import Graph, Table
 from django_retention.plan.guards import Guard, KeepLast, NotDue
 from django_retention.plan.ownership import Catalogue, Ownership, inherited
@@ -40,6 +40,8 @@ class Schedule:
 
     def __init__(self, policies: Iterable[Policy]) -> None:
         self._policies = list(dict.fromkeys(policies))
+        self.host_time = current_time()
+        self._times: dict[Target, datetime] = {}
         self._by_table: dict[Table, list[Policy]] = defaultdict(list)
         for policy in self._policies:
             for table in dict.fromkeys(_tables_kept_by(policy)):
@@ -60,7 +62,20 @@ class Schedule:
             for other in self._others(policy, table):
                 _check_keepers(policy, other, graph)
 
-    def plan(self, policy: Policy, target: Target, catalogue: Catalogue, now: datetime) -> Plan:
+    def now(self, target: Target, catalogue: Catalogue) -> datetime:
+        """The earlier of the two clocks, so that one running ahead makes no young row old."""
+        if target not in self._times:
+            # Users' own tests move the clock forward on purpose.
+            server_time = None if catalogue.in_test_case else catalogue.now()
+            self._times[target] = min(self.host_time, server_time or self.host_time)
+        return self._times[target]
+
+    def plan(
+        self, policy: Policy, target: Target, catalogue: Catalogue, now: datetime | None = None
+    ) -> Plan:
+        """For the call's own moment, or for another. Ask `is_available` first."""
+        present = self.now(target, catalogue)
+        now = now or present
         _check_proxy(policy)
         expiry = self._expiry(policy, target.alias, now)
         graph = build_graph(policy, catalogue.connection, catalogue.foreign_keys)
@@ -78,6 +93,8 @@ class Schedule:
         if router.routers:
             read = [*models_read(policy.model, expiry.filter), *models_of(guards)]
             routing.check_reads(read, policy.model, target.alias)
+        for each in {policy, *(guard.policy for guard in guards if guard.policy)}:
+            check_host_clock(each, ahead=self.host_time - present)
         return replace(plan, guards=tuple(guards))
 
     def _own_guards(self, plan: Plan) -> Iterator[Guard]:
@@ -105,13 +122,13 @@ class Schedule:
         policy = plan.policy
         seen = [policy.declaration.protect] if table == plan.graph.root else []
         for declaration in self._protecting.get(table, ()):
-            if declaration.protect not in seen and _is_available(declaration, catalogue):
+            if declaration.protect not in seen and is_available(declaration, catalogue):
                 seen.append(declaration.protect)
                 if condition := self._protect(declaration, plan.now):
                     label = _("%s is still in use") % table.label
                     yield Guard(table=table, condition=condition, label=label)
         for other in self._others(policy, table):
-            if not _is_available(other.declaration, catalogue):
+            if not is_available(other.declaration, catalogue):
                 continue
             expiry = self._expiry(other, plan.alias, plan.now)
             as_parents = _only_as_parents(plan.graph, table)
@@ -184,7 +201,8 @@ def _keep_last(policy: Policy, expiry: Expiry, label: str) -> KeepLast:
     )
 
 
-def _is_available(declaration: Declaration, catalogue: Catalogue) -> bool:
+def is_available(declaration: Declaration, catalogue: Catalogue) -> bool:
+    """False for an optional table that this database does not have."""
     return declaration.available is None or declaration.available(catalogue.connection)
 
 
