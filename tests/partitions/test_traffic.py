@@ -36,6 +36,19 @@ from tests.partitions.helpers import run
 with before_statement({LATE_READER!r}, lambda: (print(flush=True), input())):
     run()
 """
+DIES_AT_THE_DETACH = """
+import os, psycopg
+from tests.partitions.helpers import run
+execute = psycopg.Cursor.execute
+def dying(self, statement, *arguments, **options):
+    if "CONCURRENTLY" in str(statement):
+        if {}:
+            self.connection.pgconn.send_query(statement.encode())
+        os.kill(os.getpid(), 9)
+    return execute(self, statement, *arguments, **options)
+psycopg.Cursor.execute = dying
+run()
+"""
 
 
 class Killed(BaseException):
@@ -213,15 +226,77 @@ def test_removing_the_comment_keeps_a_leftover():
     assert (outcome(run()), tables()) == ((0, None), {"d40"})
 
 
-def test_a_partition_that_was_only_marked_and_then_detached_by_hand_stays(monkeypatch):
+@pytest.mark.parametrize("ours", [False, True], ids=["just before", "just after"])
+def test_kill_9_as_a_concurrent_detach_is_sent(subprocess_env, ours):
     daily({40: 2, 39: 3})
+    command = [
+        sys.executable,
+        "-m",
+        "django",
+        "shell",
+        "-v0",
+        "-c",
+        DIES_AT_THE_DETACH.format(ours),
+    ]
+    assert subprocess.run(command, env=subprocess_env, check=False).returncode == -9
+    PruneRun.objects.update(alive_until=0)
+    if ours:
+        until("SELECT 1 FROM pg_class WHERE relname = 'd40' AND NOT relispartition")
+        assert (outcome(foretold()), tables()) == ((5, None), set())
+    else:
+        sql("ALTER TABLE reading DETACH PARTITION d40 CONCURRENTLY")
+        assert (outcome(foretold()), days_left("d40"), comment("d40")) == ((3, None), {40: 2}, None)
+
+
+def test_a_detach_that_starts_too_late_for_its_claim_is_still_ours(monkeypatch):
+    daily({40: 2})
+    start = Background.start
+
+    def late(self, statement, proceed):
+        start(self, statement, lambda: proceed() and not time.sleep(1.2))
+
     with monkeypatch.context() as patch:
-        patch.setattr(Background, "start", lambda *_arguments: die())
-        with pytest.raises(Killed):
-            run()
-    assert comment("d40").startswith("django-retention")
-    sql("ALTER TABLE reading DETACH PARTITION d40")
-    assert (outcome(foretold()), days_left("d40")) == ((3, None), {40: 2})
+        patch.setattr(Background, "start", late)
+        killed_after_the_detach()
+    assert (outcome(run()), tables()) == ((2, None), set())
+
+
+@pytest.mark.parametrize("with_default", [False, True])
+@pytest.mark.parametrize("change", ["RENAME TO kept", 'SET SCHEMA "My Schema"'])
+def test_a_leftover_that_was_renamed_or_moved_stays(with_default, change):
+    daily({40: 2, 39: 3}, with_default=with_default)
+    killed_after_the_detach()
+    sql('CREATE SCHEMA "My Schema"', f"ALTER TABLE d40 {change}")
+    result = foretold()
+    assert (outcome(result), len(tables() - {"rest"})) == ((3, None), 1)
+    assert "left alone" in result.notices[-1]
+
+
+def test_a_detach_that_was_given_up_and_then_finalized_by_hand_stays(other, impatient):
+    daily({40: 2})
+    with reader_arriving_late(other):
+        assert outcome(run()) == (0, "locked")
+    other.commit()
+    sql("ALTER TABLE reading DETACH PARTITION d40 FINALIZE")
+    assert (outcome(foretold()), days_left("d40")) == ((0, None), {40: 2})
+
+
+def test_death_after_we_finalized_a_detach(other, impatient):
+    daily({40: 2})
+    with reader_arriving_late(other):
+        run()
+    other.commit()
+    killed_after_the_detach()
+    assert (outcome(run()), tables()) == ((2, None), set())
+
+
+@pytest.mark.parametrize(("with_default", "deleted"), [(True, 2), (False, 0)])
+def test_a_claim_that_has_no_name_is_believed_only_of_a_plain_detach(with_default, deleted):
+    daily({40: 2}, with_default=with_default)
+    killed_after_the_detach()
+    older = comment("d40").partition(', "name"')[0] + "}"
+    sql(f"COMMENT ON TABLE d40 IS '{older}'")
+    assert outcome(run()) == (deleted, None)
 
 
 @pytest.mark.databases(exclude=["pgbouncer"])

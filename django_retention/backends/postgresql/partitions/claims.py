@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 from django_retention.backends.postgresql.catalogue import quoted
 from django_retention.backends.sql.dialect import Dialect, Sql
@@ -29,9 +30,12 @@ class Claim:
     lower: str
     upper: str
     comment: str | None  # the table's own
-    # A concurrent detach cannot commit with its claim, but it leaves a CHECK on this column.
-    # Without one, we died before it began, and the table was then detached by someone else.
+    # A concurrent detach leaves a CHECK on this column. Without one, the server crashed as ours
+    # began, and the table was then detached by someone else.
     checked: str | None
+    name: str | None = None  # whoever renames or moves the table means to keep it
+    # We left the detach pending. When we finalize it, we clear this in the same transaction.
+    pending: bool = False
 
     def __str__(self) -> str:
         return PREFIX + json.dumps(asdict(self))
@@ -46,13 +50,23 @@ def read_claim(comment: str | None) -> Claim | None:
         return None  # someone has edited it
 
 
-def claims_on(dialect: Dialect, parents: Sequence[int]) -> Iterator[tuple[str, bool, bool, Claim]]:
-    """Each claimed table's name, whether it is a partition, whether it has any, and its claim."""
+class Claimed(NamedTuple):
+    name: str
+    attached: bool
+    partitioned: bool
+    claim: Claim
+    detached_by_us: bool  # if it is detached, or on its way
+
+
+def claims_on(dialect: Dialect, parents: Sequence[int]) -> Iterator[Claimed]:
     for oid, schema, name, attached, partitioned, comment, trusting, checked in dialect.query(
         Sql(COMMENTED, [parents, PREFIX])
     ):
         claim = read_claim(comment)
         if not claim or claim.oid != oid or claim.parent not in trusting:
             continue
-        if attached or claim.checked in {None, *checked}:
-            yield quoted(schema, name), attached, partitioned, claim
+        # A claim without a name was committed before a concurrent detach began, and proves none.
+        ours = claim.name == quoted(schema, name) if claim.name else attached or not claim.checked
+        if not attached:
+            ours = ours and not claim.pending and claim.checked in {None, *checked}
+        yield Claimed(quoted(schema, name), attached, partitioned, claim, ours)

@@ -1,12 +1,13 @@
 """Takes a partition out of its table, or puts it back, while inserts go on."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from django_retention.backends.base import Busy
 from django_retention.backends.postgresql.partitions.claims import Claim, read_claim
 from django_retention.backends.postgresql.partitions.survey import UNBOUNDED, UNTIMED
 from django_retention.backends.postgresql.partitions.tree import Node, State
-from django_retention.backends.postgresql.partitions.waiting import Background, Traffic
+from django_retention.backends.postgresql.partitions.waiting import CUE, Background, Traffic
 from django_retention.backends.sql.dialect import Dialect, Sql
 
 STANDING = """
@@ -20,6 +21,21 @@ SELECT FROM pg_stat_activity, pg_inherits i
 WHERE inhrelid = %s AND datname = current_database() AND usesysid IS NOT NULL
   AND pid <> pg_backend_pid() AND age(backend_xmin) >= age(i.xmin)
 """
+# A concurrent detach cannot share a transaction with its claim, and a claim that came first would
+# also cover a detach by hand. So the claim commits only once our detach is queued behind its lock.
+# The server decides that by itself: if we are killed, either both happen or neither does.
+COMMIT_ONCE_QUEUED = f"""{UNTIMED}DO $$
+DECLARE deadline timestamptz := clock_timestamp() + interval '1 second';
+BEGIN
+    RAISE INFO '{CUE}';
+    WHILE NOT EXISTS (SELECT FROM pg_stat_activity WHERE CASE application_name
+                      WHEN '{{}}' THEN pg_backend_pid() = ANY(pg_blocking_pids(pid)) END) LOOP
+        IF clock_timestamp() > deadline THEN RAISE lock_not_available; END IF;
+        PERFORM pg_sleep(0.001), pg_stat_clear_snapshot();
+    END LOOP;
+END $$; COMMIT
+"""
+COMMENT = "COMMENT ON TABLE {} IS %s"
 CHECKS_UNTIL = 190000  # the first version not known to add a CHECK in a concurrent detach
 INTERRUPTED = {"57014", "55P03", "40P01"}  # cancelled, a lock timeout of the role's, deadlock
 OVERTAKEN = {"42P01", "55000"}  # no longer a partition; a pending or DEFAULT one has appeared
@@ -35,6 +51,7 @@ class Detacher:
         self._traffic = traffic
         self._background = Background(dialect)
         self._current: Node | None = None
+        self._claimed = True  # whether the current one's claim has been committed
         self._resumed = False  # an earlier detach of ours may finish first, and still be ours
 
     def detach(self, node: Node) -> None:
@@ -97,33 +114,42 @@ class Detacher:
             self._dialect.transaction(durable=True),
         ):
             self._claim(node, concurrently=concurrently)
-            if not concurrently:
+            if concurrently:
+                self._hand_over(node)
+            else:
                 self._dialect.execute(Sql(self._statement(node)))
-        if concurrently:
-            self._start(node, "CONCURRENTLY")
-        else:
-            node.state = State.DETACHED
+        node.state = State.DETACHING if concurrently else State.DETACHED
+
+    def _hand_over(self, node: Node) -> None:
+        self._current, self._resumed, self._claimed = node, False, False
+        with self._background.start_on_cue(f"{self._statement(node)} CONCURRENTLY"):
+            self._dialect.execute(Sql(COMMIT_ONCE_QUEUED.format(self._background.name)))
+        self._claimed = True
 
     def _resume(self, node: Node) -> None:
         if self.standing(node)[0] is not State.DETACHING:
             raise Changed
         if self._dialect.query(Sql(STILL_SEES_IT, [node.oid])):
             raise Busy
-        self._start(node, "FINALIZE")
-
-    def _start(self, node: Node, manner: str) -> None:
-        self._background.start(f"{self._statement(node)} {manner}")
-        self._resumed = node.state is State.DETACHING
-        self._current, node.state = node, State.DETACHING
+        assert node.claim
+        claim = str(replace(node.claim, pending=False))
+        comment = self._dialect.connection.ops.compose_sql(COMMENT.format(node.sql), [claim])
+        self._background.start(f"{self._statement(node)} FINALIZE; {comment.replace('%', '%%')}")
+        self._current, self._resumed, self._claimed = node, True, True
 
     def _conclude(self) -> None:
         node, error = self._current, self._background.finish()
         assert node
         if error is None:
             node.state = State.DETACHED
+            if not self._claimed:
+                self._renew_claim(node)
             return
         code = getattr(error.__cause__, "sqlstate", None)
         node.state = self.standing(node)[0]
+        # After a FINALIZE, the detach of a call that died may still be running.
+        if node.state is State.DETACHING and code in INTERRUPTED and not self._resumed:
+            self._renew_claim(node)
         if node.state is State.ATTACHED or (code in OVERTAKEN and not self._resumed):
             self.release(node)
         if code in OVERTAKEN:
@@ -149,15 +175,22 @@ class Detacher:
             upper=node.bounds[1],
             comment=earlier.comment if earlier else comment,
             checked=node.parent.range_key if leaves_a_check else None,
+            name=node.name,
         )
         self._comment(node, str(node.claim))
+
+    def _renew_claim(self, node: Node) -> None:
+        assert node.claim
+        node.claim = replace(node.claim, pending=node.state is State.DETACHING)
+        with self._dialect.transaction(durable=True):
+            self._comment(node, str(node.claim))
 
     def _restore_comment(self, node: Node) -> None:
         if node.claim:
             self._comment(node, node.claim.comment)
 
     def _comment(self, node: Node, text: str | None) -> None:
-        self._dialect.execute(Sql(f"COMMENT ON TABLE {node.sql} IS %s", [text]))
+        self._dialect.execute(Sql(COMMENT.format(node.sql), [text]))
 
     def _statement(self, node: Node) -> str:
         assert node.parent

@@ -17,6 +17,11 @@ def of_survey(survey: Survey) -> list[str]:
         if node.bounds and node.bounds[1] in {"MAXVALUE", "infinity"}:
             message = _("%s has no upper bound, so it never goes, and nor do its expired rows.")
             notices.append(message % node.name)
+    message = _(
+        "%s has our comment, but someone else detached or renamed it, so it is left alone. Drop "
+        "it, or remove the comment to keep it."
+    )
+    notices += [message % name for name in survey.tree.disowned]
     message = _("Someone else has begun to detach %s, so it is left alone.")
     return notices + [message % node.name for node in survey.foreign]
 

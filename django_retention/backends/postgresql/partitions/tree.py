@@ -1,6 +1,7 @@
 """A table's partitions or chunks, and their bounds, as the catalogue describes them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -77,6 +78,7 @@ class Tree:
     root: Node
     hypertable: bool = False
     space_partitioned: bool = False
+    disowned: Sequence[str] = ()  # they have our comment, but someone else detached or renamed them
 
 
 def read_tree(dialect: Dialect, table: Table) -> Tree:
@@ -107,11 +109,11 @@ def read_tree(dialect: Dialect, table: Table) -> Tree:
             node.state = State.DETACHING
         if bound == "DEFAULT":
             parent.detaches_concurrently = False
-    _add_claims(dialect, nodes)
+    disowned = _add_claims(dialect, nodes)
     for node in nodes.values():
         if node.parent and node.state is State.DETACHING and not node.claim:
             node.parent.detaches_concurrently = False  # only one at a time can be pending
-    return Tree(root=root)
+    return Tree(root=root, disowned=disowned)
 
 
 def _adopt(parent: Node, child: Node) -> None:
@@ -119,11 +121,15 @@ def _adopt(parent: Node, child: Node) -> None:
     parent.children.append(child)
 
 
-def _add_claims(dialect: Dialect, nodes: dict[int, Node]) -> None:
-    for name, attached, partitioned, claim in claims_on(dialect, list(nodes)):
+def _add_claims(dialect: Dialect, nodes: dict[int, Node]) -> list[str]:
+    disowned = []
+    for name, attached, partitioned, claim, ours in claims_on(dialect, list(nodes)):
         parent = nodes[claim.parent]
         if claim.oid in nodes:
-            nodes[claim.oid].claim = claim
+            if ours or nodes[claim.oid].state is State.ATTACHED:
+                nodes[claim.oid].claim = claim
+        elif not (attached or ours):
+            disowned.append(name)
         elif not attached:
             leftover = Node(
                 oid=claim.oid,
@@ -135,6 +141,7 @@ def _add_claims(dialect: Dialect, nodes: dict[int, Node]) -> None:
                 referenced=parent.referenced,
             )
             _adopt(parent, leftover)
+    return disowned
 
 
 def _hypertable(dialect: Dialect, root: Node, nodes: dict[int, Node]) -> Tree:

@@ -1,10 +1,12 @@
 """Two ways to wait for other transactions without making anyone wait for us."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from queue import SimpleQueue
 from typing import Any
+from uuid import uuid4
 
 from django_retention.backends.base import Busy
 from django_retention.backends.pinning import second_connection
@@ -12,6 +14,7 @@ from django_retention.backends.sql.dialect import Dialect, Sql
 
 LONGEST_WAIT_SECONDS = 0.25  # then the engine looks at its bounds, holds and cancel again
 POLL_SECONDS = 0.01
+CUE = "django-retention is ready"
 HOLDERS = """
 SELECT virtualtransaction FROM pg_locks
 WHERE relation = ANY(%s::oid[]) AND granted AND pid IS DISTINCT FROM pg_backend_pid()
@@ -49,6 +52,7 @@ class Background:
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
+        self.name = f"django-retention {uuid4().hex}"
         self._stack = ExitStack()
         self._connection: Any = None
         self._thread: ThreadPoolExecutor | None = None
@@ -63,17 +67,47 @@ class Background:
             self._connection = self._stack.enter_context(
                 second_connection(self._dialect.connection)
             )
+            # The one thing by which another session can know it, whatever the role or pooler.
+            settings = self._connection.settings_dict
+            options = {**settings["OPTIONS"], "application_name": self.name}
+            self._connection.settings_dict = {**settings, "OPTIONS": options}
             self._connection.inc_thread_sharing()
         self._connection.ensure_connection()
 
-    def start(self, statement: str) -> None:
+    def start(self, statement: str, proceed: Callable[[], bool] = lambda: True) -> None:
+        """`proceed` is asked on the other thread, and may wait."""
+
         def run() -> None:
-            with self._connection.cursor() as cursor:
-                cursor.execute(statement, ())
+            if proceed():
+                with self._connection.cursor() as cursor:
+                    cursor.execute(statement, ())
 
         self.connect()
         self._thread = self._thread or ThreadPoolExecutor(1)
         self._running = self._thread.submit(run)
+
+    @contextmanager
+    def start_on_cue(self, statement: str) -> Iterator[None]:
+        """Starts it as soon as a statement in the block raises `CUE`, while that one still runs."""
+        answers: SimpleQueue[bool] = SimpleQueue()
+        cued = False
+
+        def listen(notice: Any) -> None:
+            nonlocal cued
+            if notice.message_primary == CUE:
+                cued = True
+                answers.put(True)
+
+        driver = self._dialect.connection.connection
+        driver.add_notice_handler(listen)
+        try:
+            self.start(statement, answers.get)
+            yield
+        finally:
+            answers.put(False)
+            driver.remove_notice_handler(listen)
+            if not cued:
+                self._running = None
 
     def has_ended(self) -> bool:
         assert self._running
