@@ -1,9 +1,11 @@
 """`max_replica_lag`, against real replicas."""
 
+import struct
 import threading
 import time
 from contextlib import contextmanager
 
+import psycopg
 import pytest
 from django.db import connections
 
@@ -90,3 +92,29 @@ def test_it_waits_for_a_mysql_replica(server):
         with pytest.raises(PruneError, match="replication on `other` is not running"):
             prune(retention=policy(Event), max_replica_lag="1m")
         assert left(Event) == [0]
+
+
+@pytest.mark.databases("postgresql", exclude=["pgbouncer"])
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize(("name", "waits"), [("Debezium Streaming", False), ("feed", True)])
+def test_a_logical_consumer_counts_only_if_it_is_a_subscription(server, name, waits):
+    """Each consumer confirms once, and never again. A subscription has its slot's name."""
+    database = connections["default"].settings_dict["NAME"]
+    sql("CREATE PUBLICATION feed", "SELECT pg_create_logical_replication_slot('feed', 'pgoutput')")
+    options = {"replication": "database", "application_name": name, "autocommit": True}
+    with server.replica(), psycopg.connect(server.url(database), **options) as consumer:
+        ((position,),) = sql("SELECT pg_current_wal_flush_lsn() - '0/0'")
+        consumer.pgconn.exec_(
+            b"START_REPLICATION SLOT feed LOGICAL 0/0 (proto_version '1', publication_names 'feed')"
+        )
+        consumer.pgconn.put_copy_data(struct.pack("!cqqqq?", b"r", *[int(position)] * 3, 0, False))
+        consumer.pgconn.flush()
+        wait_until(lambda: sql("SELECT count(replay_lsn) FROM pg_stat_replication") == [(2,)])
+        fill(Event, 20)
+        retention = policy(Event, batch_size=1, create_index=False)
+        bounds = {"max_duration": "2s" if waits else "1m", "pause_ms": 60}
+        result = prune_root(retention, max_replica_lag="500ms", **bounds)
+        consumer.close()
+    wait_until(lambda: not sql("SELECT 1 FROM pg_stat_replication"))
+    sql("DROP PUBLICATION feed", "SELECT pg_drop_replication_slot('feed')")
+    assert result.reason == ("replica_lag" if waits else None)

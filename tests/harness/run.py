@@ -93,8 +93,9 @@ def run_suite(python, root, suite, kind):
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.xml"
         options = ["-q", f"--database={kind}", f"--junit-xml={report}"]
+        paths = [f"tests/{suite.name}/{module}" for module in suite.only.get(kind, [""])]
         done = subprocess.run(
-            [python, "-m", "pytest", f"tests/{suite.name}", *options],
+            [python, "-m", "pytest", *paths, *options],
             cwd=root,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

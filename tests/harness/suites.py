@@ -12,6 +12,8 @@ class Suite:
     folder: Path
     # The kinds of database that `make test` runs it on. The first is pytest's default.
     databases: list[str]
+    # For some of those kinds, the only modules that it runs there.
+    only: dict[str, list[str]] = field(default_factory=dict)
     settings: str = "tests.settings"
     # The dependency group of its environment, for pins that clash with the main one.
     environment: str = "dev"

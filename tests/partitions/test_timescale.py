@@ -177,3 +177,52 @@ def test_a_continuous_aggregate_keeps_what_it_has():
         assert sql("SELECT sum(count) FROM totals") == [(3,)]
     finally:
         sql("DROP MATERIALIZED VIEW totals")
+
+
+@pytest.fixture
+def refreshed():
+    def create(start_offset, bucket="'1 day', at"):
+        sql(
+            "CREATE MATERIALIZED VIEW totals WITH (timescaledb.continuous) AS "
+            f"SELECT time_bucket({bucket}), count(*) FROM reading GROUP BY 1"
+        )
+        return sql(
+            f"SELECT add_continuous_aggregate_policy('totals', {start_offset}, NULL, "
+            "interval '1 day', initial_start => now() + interval '1 day')"
+        )[0][0]
+
+    yield create
+    sql("DROP MATERIALIZED VIEW IF EXISTS totals")
+
+
+@pytest.mark.parametrize("strategy", ["partitions", "rows"])
+@pytest.mark.parametrize("start_offset", ["NULL", "interval '31 days'", "interval '1 year'"])
+def test_a_refresh_window_that_reaches_past_the_age_is_refused(refreshed, start_offset, strategy):
+    hypertable({40: 2, 1: 1})
+    refreshed(start_offset)
+    for dry_run in (True, False):
+        with pytest.raises(ImproperlyConfigured, match=r"aggregate totals .* start_offset of 30d"):
+            run(options={"strategy": strategy}, dry_run=dry_run)
+    assert days_left() == {40: 2, 1: 1}
+
+
+def test_totals_outside_the_refresh_window_outlive_their_rows(refreshed):
+    hypertable({40: 2, 1: 1})
+    job = refreshed("interval '30 days'")
+    assert outcome(foretold()) == (2, None)
+    sql(f"CALL run_job({job})")
+    assert sql("SELECT sum(count) FROM totals") == [(3,)]
+
+
+def test_a_refresh_window_in_the_units_of_an_integer_time(refreshed):
+    hypertable({40: 2, 1: 1}, by="by_range('epoch', 86400)")
+    sql(
+        "CREATE OR REPLACE FUNCTION seconds() RETURNS bigint STABLE LANGUAGE sql "
+        "AS 'SELECT extract(epoch FROM now())::bigint'",
+        "SELECT set_integer_now_func('reading', 'seconds')",
+    )
+    refreshed(31 * 86400, "86400, epoch")
+    options = {"anchor": "epoch", "epoch": "s"}
+    with pytest.raises(ImproperlyConfigured, match="aggregate totals"):
+        run(options=options)
+    assert outcome(run(options=options | {"max_age": "31d"})) == (2, None)

@@ -6,9 +6,13 @@ import pymysql
 
 from tests.servers.conda import conda_bin
 from tests.servers.debian import debian_root, library_environment
-from tests.servers.process import Server, server_folder
+from tests.servers.process import HOST, Server, free_port, server_folder
 
-ENGINES = {"mysql": "django.db.backends.mysql", "mariadb": "tests.servers.pymysql_engine"}
+ENGINES = {
+    "mysql": "django.db.backends.mysql",
+    "mysql9": "django.db.backends.mysql",
+    "mariadb": "tests.servers.pymysql_engine",
+}
 FAST = {
     "innodb-flush-log-at-trx-commit": 2,
     "innodb-doublewrite": 0,
@@ -69,13 +73,22 @@ class MySQL(Server):
         self.connect().close()
 
 
-@contextmanager
 def mysql(*, durable=False, settings=None):
     """MySQL 8.4. `settings` are mysqld's options, with None for one that takes no value."""
-    program = conda_bin("mysql-server=8.4", "mysql-client=8.4") / "mysqld"
+    return _mysql("mysql", "8.4", durable, settings)
+
+
+def mysql9(*, durable=False, settings=None):
+    """MySQL 9.6, whose EXPLAIN prints a tree and whose cascades are no longer InnoDB's."""
+    return _mysql("mysql9", "9.6", durable, settings)
+
+
+@contextmanager
+def _mysql(kind, version, durable, settings):
+    program = conda_bin(f"mysql-server={version}", f"mysql-client={version}") / "mysqld"
     settings = {"mysqlx": "OFF"} | ({} if durable else FAST) | (settings or {})
-    with server_folder("mysql", durable=durable) as folder:
-        server = MySQL("mysql", program, folder, settings)
+    with server_folder(kind, durable=durable) as folder:
+        server = MySQL(kind, program, folder, settings)
         server.run("mysqld", "--no-defaults", "--initialize-insecure", f"--datadir={server.data}")
         with server:
             yield server
@@ -101,3 +114,19 @@ def mariadb(*, durable=False, settings=None):
         )
         with server:
             yield server
+
+
+def galera():
+    """MariaDB as a Galera cluster of one node."""
+    provider = debian_root("galera-4") / "usr/lib/galera/libgalera_smm.so"
+    options = f"gmcast.listen_addr=tcp://{HOST}:{free_port()}; gcache.size=8M"
+    return mariadb(
+        settings={
+            "wsrep-on": "ON",
+            "wsrep-provider": provider,
+            "wsrep-provider-options": options,
+            "wsrep-cluster-address": "gcomm://",
+            "wsrep-node-address": HOST,
+            "binlog-format": "ROW",
+        }
+    )

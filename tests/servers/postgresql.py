@@ -12,6 +12,7 @@ from tests.servers.process import HOST, Server, server_folder
 
 # synchronous_commit keeps its default, since tests check what the pruner does with it.
 FAST = {"fsync": "off", "full_page_writes": "off", "jit": "off"}
+FOR_TESTS = FAST | {"wal_level": "logical"}
 
 
 class PostgreSQLProtocol(Server):
@@ -112,7 +113,7 @@ class PgBouncer(PostgreSQLProtocol):
 @contextmanager
 def _cluster(kind, bin_dir, durable, settings, environment=None):
     with server_folder(kind, durable=durable) as folder:
-        settings = ({} if durable else FAST) | (settings or {})
+        settings = ({} if durable else FOR_TESTS) | (settings or {})
         server = PostgreSQL(kind, bin_dir, folder, settings, environment)
         options = ["--auth=trust", "--encoding=UTF8", "--locale=C.UTF-8", "--no-sync"]
         server.run("initdb", "-D", server.data, "-U", server.user, *options)

@@ -12,13 +12,15 @@ from django.utils.translation import gettext as _
 
 from django_retention.backends.base import Busy
 from django_retention.backends.mysql import catalogue, replicas
+from django_retention.backends.mysql.cascades import MySQLCascadeCheck
 from django_retention.backends.pinning import second_connection
 from django_retention.backends.rows.store import Referenced
 from django_retention.backends.sql.backend import SqlBackend
-from django_retention.backends.sql.dialect import Sql, ordering_index
+from django_retention.backends.sql.dialect import IndexUnavailable, Sql, ordering_index
 from django_retention.backends.sql.indexes import run_watched
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.graph import ForeignKey, Table
+from django_retention.plan.plans import Plan
 
 SETBACKS: dict[object, type[Exception]] = {
     1020: Busy,  # ER_CHECKREAD, under MariaDB's innodb_snapshot_isolation
@@ -46,6 +48,7 @@ SHORTEST_WAIT = [1, 1]  # seconds; MySQL has nothing finer
 class MySQL(SqlBackend):
     # Longer IN lists outgrow range_optimizer_max_mem_size, and then scan the table.
     most_params = 10_000
+    cascade_check = MySQLCascadeCheck
 
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
@@ -61,6 +64,17 @@ class MySQL(SqlBackend):
     @cached_property
     def _schema(self) -> str:
         return str(self.query(Sql("SELECT DATABASE()"))[0][0])
+
+    def locate(self, table: Table) -> list[str]:
+        """Its schema and its name."""
+        return catalogue.locate(table.name, self._schema)
+
+    def check_plan(self, plan: Plan) -> None:
+        for schema in dict.fromkeys(self.locate(table)[0] for table in plan.graph.tables):
+            catalogue.check_whole_schema_is_visible(self, schema)
+
+    def delete_triggers(self, table: Table) -> list[str]:
+        return [name for (name,) in self.query(Sql(catalogue.DELETE_TRIGGERS, self.locate(table)))]
 
     def key(self, table: Table) -> tuple[str, ...]:
         if not self.connection.features.has_select_for_update_skip_locked:
@@ -141,6 +155,8 @@ class MySQL(SqlBackend):
         return [f"ALTER TABLE {self.connection.ops.quote_name(table.name)} {change}"]
 
     def build_index(self, statement: str, cancel: Event) -> None:
+        if ("wsrep_on", "ON") in self.query(Sql("SHOW VARIABLES LIKE 'wsrep_on'")):
+            raise IndexUnavailable(_("on Galera a build stops every write in the cluster"))
         with second_connection(self.connection) as builder:
             with builder.cursor() as cursor:
                 # Queries queue behind a waiting ALTER, so it must not wait long.
@@ -157,7 +173,8 @@ class MySQL(SqlBackend):
 
     def guess_rows(self, table: Table, source: Sql) -> int:
         with self.translating_errors(), self.cursor() as cursor:
-            cursor.execute(f"EXPLAIN SELECT 1 FROM {source.text}", source.params)
+            # From MySQL 9.5 the default is a tree.
+            cursor.execute(f"EXPLAIN FORMAT=TRADITIONAL SELECT 1 FROM {source.text}", source.params)
             names = [column[0] for column in cursor.description]
             step = dict(zip(names, cursor.fetchone(), strict=True))
         return int(int(step["rows"] or 0) * float(step.get("filtered") or 100) / 100)

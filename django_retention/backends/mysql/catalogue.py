@@ -1,8 +1,10 @@
 """What MySQL's and MariaDB's catalogues say about a table."""
 
+import re
 from dataclasses import dataclass
 from itertools import groupby
 
+from django.db import DatabaseError
 from django.utils.translation import gettext as _
 
 from django_retention.backends.sql.dialect import Dialect, Sql
@@ -19,6 +21,21 @@ SELECT constraint_schema, table_name, constraint_name, delete_rule
 FROM information_schema.referential_constraints
 WHERE unique_constraint_schema = %s AND referenced_table_name = %s
 """
+# MariaDB shows `referential_constraints` only for tables where the role has more than SELECT.
+MARIADB_REFERRERS = """
+SELECT table_schema, table_name, constraint_name, '' FROM information_schema.key_column_usage
+WHERE referenced_table_schema = %s AND referenced_table_name = %s AND ordinal_position = 1
+"""
+RULE = r"^ *CONSTRAINT ([`\"]?){}\1 FOREIGN KEY .* ON DELETE (CASCADE|SET NULL|NO ACTION|RESTRICT)"
+# A trigger that comes after can only raise an error, itself or in a procedure.
+DELETE_TRIGGERS = """
+SELECT trigger_name FROM information_schema.triggers
+WHERE event_object_schema = %s AND event_object_table = %s AND event_manipulation = 'DELETE'
+  AND (action_timing = 'BEFORE' OR lower(action_statement) REGEXP 'signal|call[[:space:]]')
+ORDER BY 1
+"""
+ABSENT_TABLE = "retention_no_such_table"
+NO_SUCH_TABLE, DENIED = 1146, 1142
 COLUMNS = """
 SELECT column_name, referenced_column_name FROM information_schema.key_column_usage
 WHERE table_schema = %s AND table_name = %s AND constraint_name = %s
@@ -84,8 +101,35 @@ def foreign_keys_to(dialect: Dialect, table: Table, current_schema: str) -> list
             is_table=lambda other: list(map(fold, locate(other, current_schema))) == place,
             columns=columns,
             parent_columns=parent_columns,
-            rule=rule,
+            rule=rule or _rule_of(dialect, schema, name, constraint_name),
         )
 
-    rules = dialect.query(Sql(RULES, locate(table.name, current_schema)))
+    query = MARIADB_REFERRERS if dialect.connection.mysql_is_mariadb else RULES
+    rules = dialect.query(Sql(query, locate(table.name, current_schema)))
     return [constraint(*row) for row in rules]
+
+
+def _rule_of(dialect: Dialect, schema: str, name: str, constraint: str) -> str:
+    text = dialect.query(Sql(f"SHOW CREATE TABLE {dialect.quote(quoted(schema, name))}"))[0][1]
+    spellings = (constraint.replace(quote, quote * 2) for quote in '`"')
+    pattern = RULE.format(f"(?:{'|'.join(map(re.escape, spellings))})")
+    return found[2] if (found := re.search(pattern, text, re.MULTILINE)) else "RESTRICT"
+
+
+def check_whole_schema_is_visible(dialect: Dialect, schema: str) -> None:
+    """Only a role that may read all of a schema is told that a table does not exist there.
+
+    This leaves roles, wildcards and partial revokes to the server.
+    """
+    try:
+        dialect.query(Sql(f"SELECT 1 FROM {dialect.quote(quoted(schema, ABSENT_TABLE))}"))
+    except DatabaseError as error:
+        if error.args[:1] == (DENIED,):
+            message = _(
+                "This role has privileges on only some tables of %s. The foreign keys of the "
+                "others are hidden from it, and could delete rows with ours."
+            )
+            hint = _("Run GRANT SELECT ON %s.* for the role.")
+            raise Refusal(Code.HIDDEN, message % quoted(schema), hint % quoted(schema)) from None
+        if error.args[:1] != (NO_SUCH_TABLE,):
+            raise

@@ -12,13 +12,15 @@ from django.db.backends.postgresql.psycopg_any import is_psycopg3
 from django.utils.translation import gettext as _
 
 from django_retention.backends.base import Busy, Pruner
-from django_retention.backends.postgresql import catalogue, indexes
+from django_retention.backends.postgresql import aggregates, catalogue, indexes, row_security
+from django_retention.backends.postgresql.cascades import PostgreSQLCascadeCheck
 from django_retention.backends.postgresql.partitions import PartitionPruner
 from django_retention.backends.postgresql.replicas import LagMeter
 from django_retention.backends.postgresql.store import PostgreSQLStore
 from django_retention.backends.rehearsal import Rehearsal
 from django_retention.backends.rows.store import Referenced, Row, as_found
 from django_retention.backends.sql.backend import SqlBackend
+from django_retention.backends.sql.cascades import CascadeCheck
 from django_retention.backends.sql.dialect import Sql
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.graph import ForeignKey, Table
@@ -57,6 +59,7 @@ FLUSH = "SELECT lo_unlink(lo_create(0))"
 class PostgreSQL(SqlBackend):
     most_params = 100_000  # they travel as arrays
     store_class = PostgreSQLStore
+    cascade_check = PostgreSQLCascadeCheck
 
     def __init__(self, connection: Any) -> None:
         if not is_psycopg3:
@@ -83,6 +86,20 @@ class PostgreSQL(SqlBackend):
         if table not in self._shapes:
             self._shapes[table] = catalogue.shape_of(self, table)
         return self._shapes[table]
+
+    def check_plan(self, plan: Plan) -> None:
+        graph = plan.graph
+        if graph.edges or self.shape(graph.root).has_row_security:
+            row_security.check_tables(self, [graph.root, *(edge.child for edge in graph.edges)])
+        for table in graph.tables:
+            if self.shape(table).is_hypertable:
+                aggregates.check_refresh_windows(self, plan, table)
+
+    def check_reads(self, statement: Sql) -> None:
+        row_security.check_reads(self, statement)
+
+    def delete_triggers(self, table: Table) -> list[str]:
+        return catalogue.delete_triggers(self, table)
 
     def key(self, table: Table) -> tuple[str, ...]:
         if not self.shape(table).is_table:
@@ -167,10 +184,10 @@ class PostgreSQL(SqlBackend):
                 self.execute(Sql(settings))
             yield
 
-    def commit_deletes(self, statements: Sequence[Sql], limit: int) -> int:
+    def commit_deletes(self, statements: Sequence[Sql], limit: int, check: CascadeCheck) -> int:
         """In two round trips, where `atomic()` takes four."""
         if self.connection.in_atomic_block:
-            return super().commit_deletes(statements, limit)
+            return super().commit_deletes(statements, limit, check)
         first, *rest = statements
         opening = Sql(
             f"BEGIN; {self._transaction_settings(durable=False)}{first.text}", first.params
@@ -178,7 +195,7 @@ class PostgreSQL(SqlBackend):
         with self.translating_errors():
             try:
                 deleted = as_found(sum(map(self.execute, [opening, *rest])), limit)
-                self.connection.commit()
+                check.before_commit()
             except BaseException:
                 self._roll_back()
                 raise

@@ -4,9 +4,13 @@ import json
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
 
 from django_retention.backends.sql.dialect import Dialect, Sql
 from django_retention.plan.graph import Expression, ForeignKey, Table
+
+if TYPE_CHECKING:
+    from django_retention.backends.postgresql.backend import PostgreSQL
 
 RULES = {"a": "NO ACTION", "r": "RESTRICT", "c": "CASCADE", "n": "SET NULL", "d": "SET DEFAULT"}
 PHYSICAL_KEY = {"tableoid": "oid", "ctid": "tid"}  # a ctid alone repeats across partitions
@@ -19,7 +23,8 @@ WITH RECURSIVE family(oid) AS (
 )"""
 
 SHAPE = """
-SELECT relkind::text, relhassubclass,
+SELECT relkind::text, relhassubclass, relrowsecurity,
+    EXISTS (SELECT FROM pg_extension WHERE extname = 'timescaledb'),
     ARRAY(SELECT ARRAY[attname::text, format_type(atttypid, -1)] FROM pg_attribute
           WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
     ARRAY(SELECT attname::text
@@ -39,6 +44,16 @@ FROM pg_constraint k JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON 
 WHERE contype = 'f' AND confrelid = ANY(ARRAY(SELECT oid FROM family)) AND NOT EXISTS (
     SELECT FROM pg_constraint whole WHERE whole.oid = k.conparentid
       AND whole.confrelid = ANY(ARRAY(SELECT oid FROM family)))
+"""
+
+# Bit 8 is DELETE and bit 2 is BEFORE. A trigger that comes after can only raise an error.
+DELETE_TRIGGERS = f"""{FAMILY}
+SELECT tgname::text FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+WHERE tgrelid = ANY(ARRAY(SELECT oid FROM family)) AND tgtype & 8 > 0 AND NOT tgisinternal
+  AND tgenabled IN ('O', 'A') AND (tgtype & 2 > 0 OR prosrc ~* '\\m(raise|assert)\\M')
+UNION SELECT rulename::text FROM pg_rewrite
+WHERE ev_class = to_regclass(%s) AND ev_type = '4' AND is_instead AND ev_enabled IN ('O', 'A')
+ORDER BY 1
 """
 
 INDEXES = f"""{FAMILY}
@@ -69,7 +84,6 @@ WITH RECURSIVE named(name, oid) AS (
 SELECT above.name, named.name FROM above JOIN named USING (oid) WHERE above.name <> named.name
 """
 
-HAS_TIMESCALE = "SELECT FROM pg_extension WHERE extname = 'timescaledb'"
 IS_HYPERTABLE = """
 SELECT FROM timescaledb_information.hypertables, pg_class c, pg_namespace n
 WHERE c.oid = to_regclass(%s) AND n.oid = relnamespace
@@ -82,7 +96,9 @@ class Shape:
     key: tuple[str, ...]
     types: dict[str, str]
     has_children: bool
+    has_row_security: bool
     is_table: bool
+    is_hypertable: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,8 +117,7 @@ def regclass(dialect: Dialect, table: Table) -> list[str]:
 
 
 def is_hypertable(dialect: Dialect, table: Table) -> bool:
-    installed = dialect.query(Sql(HAS_TIMESCALE))
-    return bool(installed and dialect.query(Sql(IS_HYPERTABLE, regclass(dialect, table))))
+    return cast("PostgreSQL", dialect).shape(table).is_hypertable
 
 
 def is_view(dialect: Dialect, table: Table) -> bool:
@@ -119,14 +134,17 @@ def shape_of(dialect: Dialect, table: Table) -> Shape:
     rows = dialect.query(Sql(SHAPE, regclass(dialect, table)))
     if not rows:
         raise dialect.missing_table(table)
-    kind, has_children, types, primary_key = rows[0]
+    kind, has_children, has_row_security, timescale, types, primary_key = rows[0]
+    hypertable = bool(timescale and dialect.query(Sql(IS_HYPERTABLE, regclass(dialect, table))))
     # A primary key says nothing of the rows in inheritance children.
-    unique = primary_key and (kind == "p" or not has_children or is_hypertable(dialect, table))
+    unique = primary_key and (kind == "p" or not has_children or hypertable)
     return Shape(
         key=tuple(primary_key if unique else PHYSICAL_KEY),
         types={**dict(types), **PHYSICAL_KEY},
         has_children=has_children,
+        has_row_security=has_row_security,
         is_table=kind in {"r", "p"},
+        is_hypertable=hypertable,
     )
 
 
@@ -144,6 +162,10 @@ def foreign_keys_to(dialect: Dialect, table: Table) -> list[ForeignKey]:
         )
 
     return [constraint(*row) for row in dialect.query(Sql(FOREIGN_KEYS, regclass(dialect, table)))]
+
+
+def delete_triggers(dialect: Dialect, table: Table) -> list[str]:
+    return [name for (name,) in dialect.query(Sql(DELETE_TRIGGERS, regclass(dialect, table) * 2))]
 
 
 def unindexed(dialect: Dialect, table: Table, columns: Sequence[str]) -> list[Unindexed]:

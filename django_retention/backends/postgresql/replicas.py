@@ -9,9 +9,13 @@ from django.utils.translation import gettext as _
 from django_retention.backends.base import LagUnknown
 from django_retention.backends.sql.dialect import Dialect, Sql
 
+# A logical consumer counts only if it is a subscription, which connects under its slot's name.
+# Others, such as Debezium, confirm when it suits them, and nobody reads from them.
 REPLICAS = """
 SELECT state, pg_current_wal_flush_lsn() - '0/0', replay_lsn - '0/0', replay_lag
-FROM pg_stat_replication
+FROM pg_stat_replication WHERE NOT EXISTS (
+    SELECT FROM pg_replication_slots WHERE active_pid = pid AND slot_type = 'logical'
+      AND (plugin <> 'pgoutput' OR slot_name <> application_name))
 """
 
 

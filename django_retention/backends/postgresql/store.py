@@ -1,7 +1,11 @@
 """What makes the walk of an anchor index faster on PostgreSQL."""
 
+from contextlib import suppress
 from typing import Any
 
+from django.db import DatabaseError
+
+from django_retention.backends.base import Busy
 from django_retention.backends.postgresql.catalogue import regclass
 from django_retention.backends.postgresql.storage_order import StorageOrderStore
 from django_retention.backends.rows.store import Span, Store
@@ -44,9 +48,11 @@ class PostgreSQLStore(SqlStore):
     def is_scattered(self) -> bool:
         (column,) = anchor_index(self.plan)[1]
         rows = self.dialect.query(Sql(SCATTERED, [column, *regclass(self.dialect, self.root)]))
-        return bool(rows) and self.estimate().rows >= max(
-            FEWEST_SCATTERED_ROWS, rows[0][0] * SMALLEST_SCATTERED_SHARE
-        )
+        with suppress(Busy, DatabaseError):  # without an estimate, the index will do
+            return bool(rows) and self.estimate().rows >= max(
+                FEWEST_SCATTERED_ROWS, rows[0][0] * SMALLEST_SCATTERED_SHARE
+            )
+        return False
 
     def in_storage_order(self) -> Store:
         store = StorageOrderStore(self.dialect, self.plan)

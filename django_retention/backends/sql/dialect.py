@@ -14,8 +14,10 @@ from django.utils.translation import gettext as _
 from django_retention.backends.base import Backend
 from django_retention.backends.pinning import on_target
 from django_retention.backends.rows.store import Lock, Row, as_found
+from django_retention.backends.sql.cascades import CascadeCheck
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.graph import Expression, Table
+from django_retention.plan.plans import Plan
 
 INDEX_PREFIX = "retention_"
 
@@ -51,6 +53,7 @@ def ordering_index(
 class Dialect(Backend):
     most_params = 30_000
     has_row_locks = True
+    cascade_check: type[CascadeCheck]
 
     @property
     def seconds_exclusive(self) -> float | None:
@@ -139,9 +142,17 @@ class Dialect(Backend):
             cursor.execute(statement.text, statement.params)
             yield cursor
 
-    def commit_deletes(self, statements: Sequence[Sql], limit: int) -> int:
+    def commit_deletes(self, statements: Sequence[Sql], limit: int, check: CascadeCheck) -> int:
         with self.transaction(durable=False):
-            return as_found(sum(map(self.execute, statements)), limit)
+            deleted = as_found(sum(map(self.execute, statements)), limit)
+            check.before_commit()
+        return deleted
+
+    def check_plan(self, plan: Plan) -> None:
+        """Refuse where the database hides from this role what a delete would take or change."""
+
+    def check_reads(self, statement: Sql) -> None:
+        """Refuse where the database hides from this role rows that the statement would read."""
 
     def cursor(self) -> Any:
         # Django's own call runs the health check, and an engine such as django-tenants' chooses
@@ -172,6 +183,10 @@ class Dialect(Backend):
     @abstractmethod
     def key(self, table: Table) -> tuple[str, ...]:
         """The table's real key, whatever its model claims. Refuses a table that is unsafe."""
+
+    @abstractmethod
+    def delete_triggers(self, table: Table) -> list[str]:
+        """The names of the triggers and rules that can forbid or replace a delete."""
 
     @abstractmethod
     def session(self) -> AbstractContextManager[None]: ...

@@ -2,9 +2,12 @@
 
 from threading import Event
 
+from django.utils.translation import gettext as _
+
 from django_retention.backends.base import Outlook
 from django_retention.backends.rows.pruner import RowPruner
 from django_retention.backends.sql.store import SqlStore
+from django_retention.config.faults import listing
 from django_retention.plan.expiry import undated_notice
 
 
@@ -14,6 +17,8 @@ class SqlPruner(RowPruner):
 
     def verify(self) -> None:
         super().verify()
+        if self.store.rehearsing:
+            self.notices += self._trigger_notices()
         self._glance()
 
     def ensure_indexes(self, cancel: Event) -> bool:
@@ -30,6 +35,17 @@ class SqlPruner(RowPruner):
                 self._note_undated()
             self._searched_for_undated = True
         return outlook
+
+    def _trigger_notices(self) -> list[str]:
+        message = _(
+            "%(table)s has a trigger or rule that can forbid or replace a delete, which a dry run "
+            "cannot foresee: %(names)s."
+        )
+        return [
+            message % {"table": table.name, "names": listing(names)}
+            for table in self.plan.graph.tables
+            if (names := self.store.dialect.delete_triggers(table))
+        ]
 
     def _glance(self) -> None:
         if self.store.indexed and self.store.begins_with_undated():

@@ -1,6 +1,7 @@
 """The half of a SQL store that finds expired rows and deletes them in one statement."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from threading import Event
 from typing import Any
@@ -34,6 +35,8 @@ class SqlStore(SqlTables):
         super().__init__(dialect)
         self.plan = plan
         self.root = plan.graph.root
+        self.cascade_check = dialect.cascade_check(dialect, plan.graph, plan.graph.tables)
+        self._readable: set[Selection] = set()
         self.indexed = False
         self.defers_constraints = self.connection.features.can_defer_constraint_checks
         self._expired = self._selection(plan.expiry.condition)
@@ -50,6 +53,8 @@ class SqlStore(SqlTables):
         for table in self.plan.graph.tables:
             self.key(table)
         self._check_keys_stay_put()
+        self.dialect.check_plan(self.plan)
+        self._check_reads(self._expired)
         self.indexed = self.dialect.has_index(*anchor_index(self.plan))
         for misfit in self.plan.expiry.misfits:
             selection = self._selection(misfit & self.plan.expiry.filter)
@@ -142,7 +147,15 @@ class SqlStore(SqlTables):
         return sum(map(self.dialect.execute, self._deletes(rows)))
 
     def commit_delete(self, rows: Span | Sequence[Key], limit: int) -> int:
-        return self.dialect.commit_deletes(self._deletes(rows), limit)
+        self.cascade_check.before_batch()
+        return self.dialect.commit_deletes(self._deletes(rows), limit, self.cascade_check)
+
+    @contextmanager
+    def transaction(self, *, durable: bool) -> Iterator[None]:
+        self.cascade_check.before_batch()
+        with super().transaction(durable=durable):
+            yield
+            self.cascade_check.before_commit()
 
     def _deletes(self, rows: Span | Sequence[Key]) -> list[Sql]:
         columns, conditions = self.expired_among(rows)
@@ -179,6 +192,7 @@ class SqlStore(SqlTables):
         return self._matching_keys(selection, selection.where, self.by_key(guard.table, keys))
 
     def _matching_keys(self, selection: Selection, where: Sql, match: Any) -> list[Key]:
+        self._check_reads(selection)
         outputs = self.outputs(match.table, match.columns)
         recheck = self.dialect.recheck(match.table, where)
         return [
@@ -186,6 +200,11 @@ class SqlStore(SqlTables):
             for among in self.conditions(match, recheck)
             for key in self.dialect.query(selection.select(outputs, among))
         ]
+
+    def _check_reads(self, selection: Selection) -> None:
+        if not selection.self_contained and selection not in self._readable:
+            self.dialect.check_reads(selection.select(["1"], Sql("1 = 0") & selection.where))
+            self._readable.add(selection)
 
     def _check_keys_stay_put(self) -> None:
         for edge in self.plan.graph.edges:

@@ -1,5 +1,6 @@
 """SQLite and libSQL files."""
 
+import re
 import sqlite3
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -13,6 +14,7 @@ from django.db import DatabaseError, OperationalError
 from django_retention.backends.base import Busy
 from django_retention.backends.rows.store import Referenced
 from django_retention.backends.sql.backend import SqlBackend
+from django_retention.backends.sql.cascades import CascadeCheck
 from django_retention.backends.sql.dialect import Sql, ordering_index
 from django_retention.backends.sqlite.session import Session
 from django_retention.backends.sqlite.store import SQLiteStore
@@ -30,6 +32,12 @@ WHERE t.type = 'table' AND instr(upper(t.sql), 'REFERENCES') AND instr(lower(t.s
   AND k."table" = %s COLLATE NOCASE
 ORDER BY t.name, k.id, k.seq
 """
+TRIGGERS = """
+SELECT name, sql FROM sqlite_master WHERE type = 'trigger' AND tbl_name = %s COLLATE NOCASE
+ORDER BY name
+"""
+# Only RAISE stops a delete.
+RAISES_ON_DELETE = re.compile(r"\bDELETE\s+ON\b.*\bRAISE\s*\(", re.IGNORECASE | re.DOTALL)
 INDEXES = """
 SELECT i.name, lower(coalesce(c.name, ''))
 FROM pragma_index_list(%s) i, pragma_index_xinfo(i.name) c
@@ -37,7 +45,13 @@ WHERE NOT i.partial AND c.key ORDER BY i.name, c.seqno
 """
 
 
+class SQLiteCascadeCheck(CascadeCheck):
+    def version(self) -> object:
+        return self.dialect.query(Sql("PRAGMA schema_version"))
+
+
 class SQLite(SqlBackend):
+    cascade_check = SQLiteCascadeCheck
     has_row_locks = False
     store_class = SQLiteStore
 
@@ -95,6 +109,10 @@ class SQLite(SqlBackend):
 
     def is_view(self, table: Table) -> bool:
         return ("view",) in self.query(Sql(KIND, [_bare(table)]))
+
+    def delete_triggers(self, table: Table) -> list[str]:
+        triggers = self.query(Sql(TRIGGERS, [_bare(table)]))
+        return [name for name, text in triggers if RAISES_ON_DELETE.search(text)]
 
     def verbatim(self, column: str) -> str:
         return f"+{column}"  # an expression, which Python's type converters leave alone

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from django.db import DatabaseError
 from django.utils.translation import gettext as _
 
-from django_retention.backends.postgresql.partitions import partman
+from django_retention.backends.postgresql.partitions import partman, refusals
 from django_retention.backends.postgresql.partitions.detaching import Changed, Detacher
 from django_retention.backends.postgresql.partitions.survey import Survey
 from django_retention.backends.postgresql.partitions.tree import Node, State
@@ -29,6 +29,8 @@ class Dropper:
         if survey.tree.hypertable:
             return self._count_and_drop(survey, node, most, State.ATTACHED)
         # Detached first, so that the count holds up nobody.
+        if node.state is State.ATTACHED:
+            refusals.check_unreferenced(survey, node)
         self.detacher.detach(node)
         try:
             return self._count_and_drop(survey, node, most, State.DETACHED)
@@ -39,6 +41,7 @@ class Dropper:
 
     def _count_and_drop(self, survey: Survey, node: Node, most: int | None, state: State) -> int:
         with self._locked(node, state):
+            refusals.check_unreferenced(survey, node)
             rows, all_expired = survey.census(node, most)
             if not (survey.is_expired(node) and all_expired) or (most is not None and rows > most):
                 raise Changed

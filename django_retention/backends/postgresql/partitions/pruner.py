@@ -183,6 +183,10 @@ class PartitionPruner(Pruner):
         store = slices.partition_slice(survey, node) if node else slices.loose_slice(survey)
         tables = [Table(each.name) for each in ([node] if node else survey.loose)]
         store.indexed = all(self._dialect.has_index(table, [survey.column]) for table in tables)
+        # Only those that lose rows, so that a batch's proof does not grow with the table.
+        store.cascade_check.tables = (
+            [Table(each.name) for each in node.family()] if node else tables
+        )
         store.rank_with(self._whole_store)
         return self._row_pruner(store)
 

@@ -16,6 +16,10 @@ WHERE tgrelid = ANY(%s::oid[]) AND tgtype & 8 > 0 AND NOT tgisinternal AND tgena
 UNION ALL SELECT ev_class::regclass::text, rulename::text FROM pg_rewrite
 WHERE ev_class = ANY(%s::oid[]) AND ev_type = '4' AND ev_enabled IN ('O', 'A')
 """
+REFERRERS = """
+SELECT tgconstrrelid::regclass::text FROM pg_trigger
+WHERE tgrelid = ANY(%s::oid[]) AND tgtype & 8 > 0 AND tgisinternal AND tgconstrrelid <> 0 LIMIT 1
+"""
 TABLES = "SELECT oid::regclass::text, '' FROM pg_class WHERE oid = ANY(%s::oid[]) AND "
 ROW_SECURITY = TABLES + "row_security_active(oid)"
 NOT_OURS = TABLES + "NOT pg_has_role(relowner, 'USAGE')"
@@ -39,6 +43,15 @@ def check_policy(plan: Plan) -> None:
         message = _("%s has delete receivers, which a drop cannot call.") % plan.graph.root.label
         hint = _('Add "signals": False to do without them, or use "strategy": "rows".')
         raise Refusal(Code.STRATEGY, message, hint)
+
+
+def check_unreferenced(survey: Survey, node: Node) -> None:
+    """`check_policy` found no foreign key, but a migration may have added one since."""
+    oids = [survey.tree.root.oid, *(each.oid for each in node.family())]
+    for (child,) in survey.dialect.query(Sql(REFERRERS, [oids])):
+        message = _("A foreign key from %(child)s to %(table)s was added during the call.")
+        names = {"child": child, "table": survey.plan.graph.root.name}
+        raise Refusal(Code.STRATEGY, message % names, _('Use "strategy": "rows".'))
 
 
 def check_walkable(survey: Survey, node: Node, *, locking: bool) -> None:
@@ -70,7 +83,7 @@ def check_tables(survey: Survey) -> None:
             ROW_SECURITY,
             reached,
             _("Row security hides rows of %(table)s from this role, and a drop would take them."),
-            _('Prune as a role that is exempt, or use "strategy": "rows".'),
+            _("Prune as a role that is exempt."),
         ),
         (
             NOT_OURS,

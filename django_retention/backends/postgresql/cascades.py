@@ -1,0 +1,59 @@
+"""The proof that no cascade was added, sent together with the COMMIT."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from django.db import DataError
+
+from django_retention.backends.base import Busy
+from django_retention.backends.postgresql.catalogue import regclass
+from django_retention.backends.sql.cascades import CascadeCheck
+from django_retention.backends.sql.dialect import Sql
+
+if TYPE_CHECKING:
+    from django_retention.backends.postgresql.backend import PostgreSQL
+
+# pg_constraint has no index on the referenced table, but each such constraint has a trigger there.
+ACTING = """FROM pg_trigger WHERE tgrelid = ANY({}) AND tgfoid IN (
+    '"RI_FKey_cascade_del"'::regproc, '"RI_FKey_setnull_del"'::regproc,
+    '"RI_FKey_setdefault_del"'::regproc)"""
+TABLES = "%s::regclass[]::oid[]"
+FAMILIES = f"""ARRAY(WITH RECURSIVE family(oid) AS (SELECT unnest({TABLES})
+    UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid) TABLE family)"""
+# Plain SQL cannot raise an error, but it can read this as a number.
+ADDED = "django-retention found a new cascade: "
+
+
+class PostgreSQLCascadeCheck(CascadeCheck):
+    dialect: "PostgreSQL"
+    proven: list[int] | None
+    _doubted = False
+
+    def version(self) -> list[int]:
+        acting = self._acting
+        statement = Sql(f"SELECT oid {acting.text} ORDER BY oid", acting.params)
+        return [oid for (oid,) in self.dialect.query(statement)]
+
+    def before_batch(self) -> None:
+        if self.graph.edges or self._doubted:  # otherwise there should be no such trigger at all
+            super().before_batch()
+
+    def before_commit(self) -> None:
+        acting, known = self._acting, self.proven or []
+        proof = f"SELECT ('{ADDED}' || oid)::int {acting.text} AND oid <> ALL(%s::oid[])"
+        # Django's own commit then finds nothing to send. In a TestCase there is none.
+        commit = "; COMMIT" * (len(self.dialect.connection.atomic_blocks) <= 1)
+        try:
+            self.dialect.execute(Sql(proof + commit, [*acting.params, known]))
+        except DataError as error:
+            if ADDED not in str(error):
+                raise
+            self.proven, self._doubted = None, True
+            raise Busy(str(error)) from error
+
+    @cached_property
+    def _acting(self) -> Sql:
+        whole = [table for table in self.tables if table in self.graph.tables]
+        families = any(self.dialect.shape(table).has_children for table in whole)
+        names = [name for table in self.tables for name in regclass(self.dialect, table)]
+        return Sql(ACTING.format(FAMILIES if families else TABLES), [names])

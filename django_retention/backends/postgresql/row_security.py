@@ -1,0 +1,49 @@
+"""Refuses row security: a row that we cannot see may be held, protect another, or be due."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from django.db import DatabaseError, transaction
+from django.utils.translation import gettext as _
+
+from django_retention.backends.postgresql.catalogue import regclass
+from django_retention.backends.sql.dialect import Dialect, Sql
+from django_retention.config.faults import Code, Refusal
+from django_retention.plan.graph import Table
+
+ACTIVE = """
+SELECT DISTINCT to_regclass(name)::text FROM unnest(%s::text[]) name
+WHERE row_security_active(to_regclass(name)) ORDER BY 1
+"""
+# The server then fails a statement that row security would change, also inside a view or subquery.
+FAIL_IF_ACTIVE = "SET LOCAL row_security = off; "
+
+
+def check_tables(dialect: Dialect, tables: Sequence[Table]) -> None:
+    names = [name for table in tables for name in regclass(dialect, table)]
+    if hidden := [name for (name,) in dialect.query(Sql(ACTIVE, [names]))]:
+        raise _refusal(_("Row security can hide rows of %s from this role.") % ", ".join(hidden))
+
+
+def check_reads(dialect: Dialect, statement: Sql) -> None:
+    alias, nested = dialect.connection.alias, dialect.connection.in_atomic_block
+    try:
+        with transaction.atomic(alias) if nested else nullcontext():
+            dialect.query(Sql(FAIL_IF_ACTIVE + statement.text, statement.params))
+            if nested:  # or the setting would last as long as the outer transaction
+                transaction.set_rollback(True, alias)
+    except DatabaseError as error:
+        diagnosis = getattr(error.__cause__, "diag", None)
+        # A missing privilege has the same SQLSTATE, and the text depends on the server's language.
+        if diagnosis is None or diagnosis.source_function != "check_enable_rls":
+            raise
+        message = _("Row security can hide rows that a filter, `protect` or hold reads (%s).")
+        raise _refusal(message % diagnosis.message_primary) from error
+
+
+def _refusal(message: str) -> Refusal:
+    hint = _(
+        "Prune as a role that has BYPASSRLS, or as the table's owner unless it has FORCE ROW "
+        "LEVEL SECURITY. The policy's `database` can name an alias that logs in so."
+    )
+    return Refusal(Code.HIDDEN, message, hint)

@@ -1,0 +1,125 @@
+"""What the database hides from the role is refused."""
+
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connection, transaction
+from django.db.models import Exists, OuterRef, Q
+
+from django_retention import PruneError, register
+from tests.core.helpers import fill, labels, left, policy, prune_root, sql
+from tests.testapp import models as m
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+on_postgresql = pytest.mark.databases("postgresql", exclude=["pgbouncer"])
+
+
+def refused(retention, reason):
+    for dry_run in (True, False):
+        with pytest.raises(ImproperlyConfigured, match=f"E017.*{reason}"):
+            prune_root(retention, dry_run=dry_run)
+
+
+@pytest.fixture
+def hide():
+    """Hides every row of a table from the role that the connection then has."""
+    tables = []
+
+    def hide(table):
+        tables.append(table)
+        sql(
+            f"ALTER TABLE {table} ENABLE ROW LEVEL SECURITY",
+            "GRANT ALL ON ALL TABLES IN SCHEMA public TO tenant",
+            "GRANT ALL ON ALL SEQUENCES IN SCHEMA public TO tenant",
+            "SET ROLE tenant",
+        )
+
+    sql("CREATE ROLE tenant")
+    yield hide
+    sql("RESET ROLE", "DROP OWNED BY tenant", "DROP ROLE tenant")
+    sql(*(f"ALTER TABLE {table} DISABLE ROW LEVEL SECURITY" for table in tables))
+
+
+@on_postgresql
+def test_row_security_on_the_table_unless_the_role_is_exempt(hide):
+    fill(m.Event, 2)
+    hide("testapp_event")
+    refused(policy(m.Event), "rows of testapp_event")
+    sql("RESET ROLE", "ALTER ROLE tenant BYPASSRLS", "SET ROLE tenant")
+    assert prune_root(policy(m.Event, create_index=False)).deleted == 2
+
+
+@on_postgresql
+@pytest.mark.parametrize("table", ["testapp_step", "testapp_line", "pin"])
+def test_row_security_on_a_child_or_a_protector(raw_table, hide, table):
+    raw_table("pin", "job bigint REFERENCES testapp_job")
+    fill(m.Job, 1)
+    hide(table)
+    refused(policy(m.Job, cascade=labels(m.Step, m.Line)), f"rows of {table}")
+    assert left(m.Job) == [0]
+
+
+def in_use():
+    return Q(Exists(m.Indexed.objects.filter(n=OuterRef("n"))))
+
+
+def unused():
+    return ~in_use()
+
+
+@on_postgresql
+@pytest.mark.parametrize("through", ["filter", "protect"])
+def test_row_security_on_a_table_that_a_condition_reads(hide, through):
+    fill(m.Event, 1)
+    fill(m.Indexed, 1)
+    hide("testapp_indexed")
+    register(m.Event, anchor="at", **{through: unused if through == "filter" else in_use})
+    with pytest.raises((ImproperlyConfigured, PruneError), match=r"Row security.*testapp_indexed"):
+        prune_root(policy(m.Event, create_index=False))
+    assert left(m.Event) == [0]
+
+
+@on_postgresql
+def test_asking_about_row_security_leaves_the_callers_transaction_as_it_was():
+    with transaction.atomic():
+        prune_root(policy(m.Event, filter=unused), dry_run=True)
+        assert sql("SHOW row_security") == [("on",)]
+
+
+@pytest.fixture
+def become(server):
+    """Logs in as a user who may write to every table but `invoice`, and has these grants too."""
+
+    def log_in(user):
+        connection.close()
+        connection.settings_dict["USER"] = user
+
+    def become(*grants):
+        log_in(server.user)
+        tables = set(connection.introspection.table_names()) - {"invoice"}
+        sql(*(f"GRANT ALL ON `{table}` TO pruner@localhost" for table in tables), *grants)
+        log_in("pruner")
+
+    sql("CREATE USER pruner@localhost", "CREATE ROLE reader")
+    yield become
+    log_in(server.user)
+    sql("DROP USER pruner@localhost", "DROP ROLE reader")
+
+
+@pytest.mark.databases("mysql")
+@pytest.mark.parametrize("through_a_role", [False, True])
+def test_a_mysql_role_must_be_able_to_read_the_whole_schema(raw_table, become, through_a_role):
+    key = "CONSTRAINT `a ``key` FOREIGN KEY (up) REFERENCES testapp_event (id) ON DELETE CASCADE"
+    raw_table("invoice", f"up bigint, {key}")
+    sql(f"INSERT INTO invoice VALUES ({fill(m.Event, 1)[0].pk})")
+    become()
+    refused(policy(m.Event), "only some tables")
+    grant = f"GRANT SELECT ON `{connection.settings_dict['NAME']}`.* TO"
+    if through_a_role:
+        become(f"{grant} reader", "GRANT reader TO pruner@localhost")
+        sql("SET ROLE reader")
+    else:
+        become(f"{grant} pruner@localhost")
+    with pytest.raises(ImproperlyConfigured, match="would also delete from table:invoice"):
+        prune_root(policy(m.Event))
+    assert sql("SELECT count(*) FROM invoice") == [(1,)]
