@@ -6,6 +6,7 @@ from django.db import connection, transaction
 from django.db.models import Exists, OuterRef, Q
 
 from django_retention import PruneError, register
+from django_retention.models import Hold
 from tests.core.helpers import fill, labels, left, policy, prune_root, sql
 from tests.testapp import models as m
 
@@ -57,6 +58,17 @@ def test_row_security_on_a_child_or_a_protector(raw_table, hide, table):
     hide(table)
     refused(policy(m.Job, cascade=labels(m.Step, m.Line)), f"rows of {table}")
     assert left(m.Job) == [0]
+
+
+@on_postgresql
+def test_row_security_on_a_held_parent(hide):
+    m.Step.objects.create(job=fill(m.Job, 1)[0], n=10**9)
+    Hold.objects.create(model="testapp.Job", match={"n": 0}, reason="A lawsuit")
+    hide("testapp_job")
+    retention = policy(m.Step, anchor="n", epoch="s", cascade=labels(m.Line), create_index=False)
+    with pytest.raises((ImproperlyConfigured, PruneError), match="rows of testapp_job"):
+        prune_root(retention)
+    assert left(m.Step) == [10**9]
 
 
 def in_use():

@@ -23,8 +23,10 @@ from django_retention.backends.sql.backend import SqlBackend
 from django_retention.backends.sql.cascades import CascadeCheck
 from django_retention.backends.sql.dialect import Sql
 from django_retention.config.faults import Code, Refusal
+from django_retention.plan.edges import table_of
 from django_retention.plan.graph import ForeignKey, Table
 from django_retention.plan.plans import Plan
+from django_retention.plan.reads import models_of
 
 # Well under deadlock_timeout, so that in a deadlock we give way and the application does not.
 SETTINGS = "SET LOCAL lock_timeout = '100ms'; SET LOCAL jit = off; "
@@ -89,11 +91,17 @@ class PostgreSQL(SqlBackend):
 
     def check_plan(self, plan: Plan) -> None:
         graph = plan.graph
-        if graph.edges or self.shape(graph.root).has_row_security:
-            row_security.check_tables(self, [graph.root, *(edge.child for edge in graph.edges)])
+        read = {*(edge.child for edge in graph.edges), *map(table_of, models_of(plan.guards))}
+        if others := read.difference(graph.tables):
+            row_security.check_tables(self, others)
         for table in graph.tables:
+            self.check_visible(table)
             if self.shape(table).is_hypertable:
                 aggregates.check_refresh_windows(self, plan, table)
+
+    def check_visible(self, table: Table) -> None:
+        if self.shape(table).has_row_security:
+            row_security.check_tables(self, [table])
 
     def check_reads(self, statement: Sql) -> None:
         row_security.check_reads(self, statement)

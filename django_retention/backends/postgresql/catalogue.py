@@ -23,7 +23,7 @@ WITH RECURSIVE family(oid) AS (
 )"""
 
 SHAPE = """
-SELECT relkind::text, relhassubclass, relrowsecurity,
+SELECT relkind::text, relhassubclass, row_security_active(c.oid),
     EXISTS (SELECT FROM pg_extension WHERE extname = 'timescaledb'),
     ARRAY(SELECT ARRAY[attname::text, format_type(atttypid, -1)] FROM pg_attribute
           WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
@@ -96,7 +96,7 @@ class Shape:
     key: tuple[str, ...]
     types: dict[str, str]
     has_children: bool
-    has_row_security: bool
+    has_row_security: bool  # that applies to this role
     is_table: bool
     is_hypertable: bool
 

@@ -1,6 +1,6 @@
 """Refuses row security: a row that we cannot see may be held, protect another, or be due."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import nullcontext
 
 from django.db import DatabaseError, transaction
@@ -19,7 +19,7 @@ WHERE row_security_active(to_regclass(name)) ORDER BY 1
 FAIL_IF_ACTIVE = "SET LOCAL row_security = off; "
 
 
-def check_tables(dialect: Dialect, tables: Sequence[Table]) -> None:
+def check_tables(dialect: Dialect, tables: Iterable[Table]) -> None:
     names = [name for table in tables for name in regclass(dialect, table)]
     if hidden := [name for (name,) in dialect.query(Sql(ACTIVE, [names]))]:
         raise _refusal(_("Row security can hide rows of %s from this role.") % ", ".join(hidden))

@@ -151,6 +151,9 @@ class Dialect(Backend):
     def check_plan(self, plan: Plan) -> None:
         """Refuse where the database hides from this role what a delete would take or change."""
 
+    def check_visible(self, table: Table) -> None:
+        """Refuse where the database hides rows of the table from this role. Asked often."""
+
     def check_reads(self, statement: Sql) -> None:
         """Refuse where the database hides from this role rows that the statement would read."""
 

@@ -132,6 +132,7 @@ class SqlTables(Store):
 
         Each piece has the condition `also`, and leaves room for `reserved` more parameters.
         """
+        self.dialect.check_visible(match.table)  # a new hold can bring in a table
         room = self.dialect.most_params - reserved - (len(also.params) if also else 0)
         # A limit other than SQLite's is only ours, and very small pieces would be slow.
         size = max(room // len(match.columns), FEWEST_VALUES)
