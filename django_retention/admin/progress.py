@@ -1,4 +1,4 @@
-"""The progress page, and the two parts of it that its script asks for."""
+"""The progress page, and the two URLs that its script polls."""
 
 from typing import Any
 
@@ -18,9 +18,9 @@ from django_retention.status.report import PAGE, build_report
 
 class Progress(AdminView):
     def get(self, request: HttpRequest) -> HttpResponse:
-        return self.page("progress.html", title=_("Retention progress"), **self.facts())
+        return self.page("progress.html", title=_("Retention progress"), **self.context())
 
-    def facts(self) -> dict[str, Any]:
+    def context(self) -> dict[str, Any]:
         user = self.request.user
         report = build_report(
             standing_policies(), PAGE, reached=[router.db_for_read(get_user_model())]
@@ -41,11 +41,11 @@ class Progress(AdminView):
 
 class Board(Progress):
     def get(self, request: HttpRequest) -> HttpResponse:
-        return render(request, "django_retention/board.html", self.facts())
+        return render(request, "django_retention/board.html", self.context())
 
 
-class Pulse(AdminView):
+class LiveFigures(AdminView):
     def get(self, request: HttpRequest) -> HttpResponse:
-        pulse = read_pulse()
-        tables = {str(table.pk): live_figures(table) for table in pulse.tables}
-        return JsonResponse({"signature": pulse.signature, "tables": tables})
+        live = read_pulse()
+        tables = {str(table.pk): live_figures(table) for table in live.tables}
+        return JsonResponse({"signature": live.signature, "tables": tables})

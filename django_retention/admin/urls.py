@@ -10,7 +10,7 @@ from django.utils.module_loading import import_string
 VIEWS = {
     "progress": ("", "progress.Progress"),
     "board": ("board/", "progress.Board"),
-    "pulse": ("pulse/", "progress.Pulse"),
+    "pulse": ("pulse/", "progress.LiveFigures"),
     "preview": ("preview/", "actions.Preview"),
     "run": ("run/", "actions.RunNow"),
     "stop": ("stop/", "actions.Stop"),

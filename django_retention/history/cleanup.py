@@ -22,7 +22,7 @@ from django_retention.models import PruneRun
 
 MAX_AGE = timedelta(days=90)
 BOUNDS = Options(max_duration=timedelta(seconds=1))
-MOST_BURIED = 100
+MOST_CLOSED = 100
 
 logger = logging.getLogger("django_retention")
 
@@ -36,8 +36,8 @@ def clean_up(alias: str, run: Run, now: float) -> None:
         with attempt(alias):
             if not runs.filter(dead | old).exists():
                 return
-            for run_id in list(runs.filter(dead).values_list("pk", flat=True)[:MOST_BURIED]):
-                leases.bury(alias, run_id)
+            for run_id in list(runs.filter(dead).values_list("pk", flat=True)[:MOST_CLOSED]):
+                leases.close_if_dead(alias, run_id)
         policies = [*read_policies(Faults()), *(job.policy for job in run.jobs)]
         if not any(concrete(policy.model) is PruneRun for policy in policies):
             _delete_old(alias, run)

@@ -1,11 +1,13 @@
 """Writes one run's records, in as few commits as keep them true after a crash.
 
 The run is written before its first lease, and a table's record as that lease, so both precede any
-delete. The record of a table that was never touched can wait for company.
+delete. The records of untouched tables are inserted together, at the next beat or at the end.
 """
 
+import threading
 import time
-from threading import Lock
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from django.db import transaction
@@ -17,11 +19,53 @@ from django_retention.history import leases, records
 from django_retention.history.attempts import attempt
 from django_retention.history.clock import Clock, moment_of
 from django_retention.history.database import rows
-from django_retention.history.entries import Entry
 from django_retention.history.origin import Origin
 from django_retention.history.places import home_of, table_key
 from django_retention.models import PruneRun, TableRun
 from django_retention.reasons import Reason
+
+SECONDS_WITHOUT_ESTIMATE = 0.2
+
+
+@dataclass
+class OpenRecord:
+    """A table that is being pruned, and the estimate of its backlog."""
+
+    job: Job
+    record: TableRun
+    key: str
+    began: float = 0.0
+    reported: object = None
+    backlog: int | None = None
+    # The thread whose connection the pruner uses, until the one estimate has been made.
+    estimator: threading.Thread | None = None
+
+    def start(self) -> None:
+        self.began, self.estimator = time.monotonic(), threading.current_thread()
+
+    @property
+    def is_worth_estimating(self) -> bool:
+        """Not for a table that turns out at once to have nothing that can go."""
+        return self.estimator is threading.current_thread() and (
+            self.job.batches > 0 or time.monotonic() - self.began > SECONDS_WITHOUT_ESTIMATE
+        )
+
+    def estimate(self) -> None:
+        self.estimator = None
+        if pruner := self.job.pruner:
+            with suppress(Exception):  # only the progress bar needs it
+                self.backlog = self.job.parents + pruner.estimate().rows
+
+    def progress(self) -> dict[str, Any]:
+        return {**records.progress_fields(self.job), "backlog": self.backlog}
+
+    def final_backlog(self) -> int | None:
+        job = self.job
+        if self.began and job.reason is None:
+            return job.parents + job.skipped.total()
+        if self.estimator and job.reason not in {Reason.ERROR, Reason.CANCELLED}:
+            self.estimate()
+        return self.backlog
 
 
 class Journal:
@@ -31,14 +75,14 @@ class Journal:
         self, alias: str, run: Run, clock: Clock, origin: Origin, *, indexes_only: bool
     ) -> None:
         self.begun = False
-        self.entries: dict[Job, Entry] = {}
+        self.open_records: dict[Job, OpenRecord] = {}
         self._alias = alias
         self._run = run
         self._clock = clock
         self._indexes_only = indexes_only
-        self._heading = records.run_fields(run, origin, indexes_only=indexes_only)
-        self._heading |= {"pk": run.id, "started_at": clock.moment()}
-        self._lock = Lock()
+        self._run_fields = records.run_fields(run, origin, indexes_only=indexes_only)
+        self._run_fields |= {"pk": run.id, "started_at": clock.moment()}
+        self._lock = threading.Lock()
         # Several policies can share a table. The first one's record is the lease for all.
         self._leases: dict[str, TableRun] = {}
         self._untouched: list[TableRun] = []
@@ -46,7 +90,7 @@ class Journal:
     def begin(self) -> None:
         with attempt(self._alias):
             alive_until = self._clock.now() + leases.LEASE_SECONDS
-            self._insert(PruneRun(**self._heading, alive_until=alive_until))
+            self._insert(PruneRun(**self._run_fields, alive_until=alive_until))
         self.begun = True
 
     def open(self, job: Job) -> bool:
@@ -66,12 +110,12 @@ class Journal:
                 if not leases.acquire(self._alias, record):
                     return False
                 self._leases[key] = record
-            self.entries[job] = Entry(job, record, key)
+            self.open_records[job] = OpenRecord(job, record, key)
         return True
 
     def report(self) -> None:
         """Takes no lock, which would let a table that waits for the database hold up renewal."""
-        for entry in self.entries.copy().values():
+        for entry in self.open_records.copy().values():
             if entry.began and entry.reported != (fields := entry.progress()):
                 seconds = {"seconds": time.monotonic() - entry.began}
                 self._update(entry.record, fields | seconds, finished_at=None)
@@ -86,14 +130,14 @@ class Journal:
         tried = job.started or job.reason in {Reason.ERROR, Reason.LOCKED}
         fields = records.result_fields(job)
         fields |= {"finished_at": now, "attempted": tried and not self._indexes_only}
-        if (entry := self.entries.get(job)) is None:
+        if (entry := self.open_records.get(job)) is None:
             backlog = None if job.reason else 0
             self._untouched.append(self._record(job, **fields, started_at=now, backlog=backlog))
             return
         fields |= {"cutoff": moment_of(job.cutoff.timestamp()), "backlog": entry.final_backlog()}
         with self._lock:
             lease = self._leases[entry.key]
-            shared = sum(each.key == entry.key for each in self.entries.values()) > 1
+            shared = sum(each.key == entry.key for each in self.open_records.values()) > 1
             if not shared and lease is entry.record:
                 fields["lease"] = lease.id.hex
             self._update(entry.record, fields)
@@ -101,10 +145,10 @@ class Journal:
                 if lease is not entry.record:
                     self._update(lease, {"lease": lease.id.hex})
                 del self._leases[entry.key]
-            del self.entries[job]
+            del self.open_records[job]
 
     def end(self) -> None:
-        for job in list(self.entries):  # whose closing failed
+        for job in list(self.open_records):  # whose closing failed
             self.close(job)
         ending = {
             "finished_at": self._clock.moment(),
@@ -117,7 +161,7 @@ class Journal:
                 rows(PruneRun, self._alias).filter(pk=self._run.id).update(**ending)
         else:
             with attempt(self._alias), transaction.atomic(self._alias, savepoint=False):
-                self._insert(PruneRun(**self._heading, **ending, alive_until=self._clock.now()))
+                self._insert(PruneRun(**self._run_fields, **ending, alive_until=self._clock.now()))
                 self._insert(*self._untouched)
 
     def _record(self, job: Job, **fields: Any) -> TableRun:

@@ -27,18 +27,18 @@ def acquire(alias: str, record: TableRun) -> bool:
         for run_id in (
             rows(TableRun, alias).filter(lease=record.lease).values_list("run", flat=True)
         ):
-            if not bury(alias, run_id):
+            if not close_if_dead(alias, run_id):
                 return False
     return _insert(alias, record)
 
 
-def bury(alias: str, run_id: UUID) -> bool:
+def close_if_dead(alias: str, run_id: UUID) -> bool:
     """Close the records of a run that is no longer alive, and free its leases."""
     now = server_seconds(alias)
     ending = {"outcome": Outcome.INTERRUPTED, "finished_at": moment_of(now)}
     running = rows(PruneRun, alias).filter(pk=run_id, outcome=Outcome.RUNNING)
     lapsed = running if run_id in abandoned else running.filter(alive_until__lt=now)
-    # The heartbeat is conditional on the same row, so either it wins or this does.
+    # The heartbeat is conditional on the same row, so only one of the two updates matches.
     if not (lapsed.exists() and lapsed.update(**ending)) and running.exists():
         return False
     records = rows(TableRun, alias).filter(run=run_id)

@@ -18,9 +18,9 @@ from django_retention.history.attempts import attempt
 from django_retention.history.clock import Clock
 from django_retention.history.controls import EVERYTHING, pause_among, read_pauses
 from django_retention.history.database import check_migrated, migrated
+from django_retention.history.heartbeat import Heartbeat
 from django_retention.history.journal import Journal
 from django_retention.history.origin import Origin
-from django_retention.history.pulse import Pulse
 from django_retention.models import Pause, PruneRun, TableRun
 from django_retention.reasons import Reason
 
@@ -48,14 +48,14 @@ class Recorder(Watcher):
             if is_mongodb(alias):  # it would make them by itself, without their indexes
                 check_migrated(alias, PruneRun, TableRun, Pause)
             with migrated(alias, PruneRun, TableRun, Pause):
-                self._clock, pauses = self._persist(self._look_around)
+                self._clock, pauses = self._retrying(self._read_clock_and_pauses)
         except (Busy, Error) as error:
             self._give_up(error)
             return
         self._journal = Journal(
             alias, run, self._clock, self._origin, indexes_only=self._indexes_only
         )
-        self._pulse = Pulse(alias, run, self._clock, pauses, self._journal.report)
+        self._heartbeat = Heartbeat(alias, run, self._clock, pauses, self._journal.report)
         self._recording = True
 
     def admit(self, job: Job) -> Reason | None:
@@ -65,7 +65,7 @@ class Recorder(Watcher):
         with self._beginning:
             if self._recording and not self._journal.begun:
                 try:
-                    self._persist(lambda: self._pulse.begin(self._journal.begin))
+                    self._retrying(lambda: self._heartbeat.begin(self._journal.begin))
                 except (Busy, Error) as error:
                     self._give_up(error)
         if not self._recording:
@@ -73,29 +73,29 @@ class Recorder(Watcher):
         try:
             if reason := self.objection(job):
                 return reason
-            leased = self._persist(lambda: self._journal.open(job))
+            leased = self._retrying(lambda: self._journal.open(job))
         except Busy:
             return self._run.why_not_waiting()
         return None if leased else Reason.ANOTHER_RUNNER
 
     def table_started(self, job: Job) -> None:
-        self._journal.entries[job].start()
+        self._journal.open_records[job].start()
 
     def objection(self, job: Job) -> Reason | None:
-        if (entry := self._journal.entries.get(job)) and entry.is_worth_estimating:
+        if (entry := self._journal.open_records.get(job)) and entry.is_worth_estimating:
             entry.estimate()
-        pulse = self._pulse
-        pulse.check()
+        heartbeat = self._heartbeat
+        heartbeat.check()
         if self._run.cancel.is_set():
             return Reason.CANCELLED
-        if pulse.lost:
+        if heartbeat.lost:
             return Reason.ANOTHER_RUNNER
         deletes = not self._indexes_only or job.policy.strategy == "ttl"
-        return Reason.PAUSED if pulse.pauses and deletes and self._is_paused(job) else None
+        return Reason.PAUSED if heartbeat.pauses and deletes and self._is_paused(job) else None
 
     def _is_paused(self, job: Job) -> bool:
         """Worked out again only when the pauses are read, since it can take a query."""
-        pauses = self._pulse.pauses
+        pauses = self._heartbeat.pauses
         seen, paused = self._paused.get(job, (None, False))
         if seen is not pauses:
             tables = [table.name for table in job.graph.tables]
@@ -116,9 +116,9 @@ class Recorder(Watcher):
     def run_finished(self, run: Run) -> None:
         if not self._recording:
             return
-        self._pulse.end()
+        self._heartbeat.end()
         try:
-            self._persist(self._journal.end, at_least=SHORTEST_LAST_WAIT_SECONDS)
+            self._retrying(self._journal.end, at_least=SHORTEST_LAST_WAIT_SECONDS)
         except (Busy, Error) as error:
             logger.warning("The end of run %s could not be recorded: %s", run.id, error)
             if self._journal.begun:
@@ -127,10 +127,10 @@ class Recorder(Watcher):
                 self._give_up(error)
             return
         worked = any(job.started for job in run.jobs) and not self._indexes_only
-        if worked and not run.cancel.is_set() and EVERYTHING not in self._pulse.pauses:
+        if worked and not run.cancel.is_set() and EVERYTHING not in self._heartbeat.pauses:
             cleanup.clean_up(self._alias, run, self._clock.now())
 
-    def _look_around(self) -> tuple[Clock, dict[str, Pause]]:
+    def _read_clock_and_pauses(self) -> tuple[Clock, dict[str, Pause]]:
         with attempt(self._alias):
             return Clock(self._alias), read_pauses(self._alias)
 
@@ -144,7 +144,7 @@ class Recorder(Watcher):
                 job.reason = job.reason or self._run.why_not_waiting()
         backend_for(self._alias).recover()
 
-    def _persist(self, write: Callable[[], T], at_least: float = 0) -> T:
+    def _retrying(self, write: Callable[[], T], at_least: float = 0) -> T:
         """Retry while the database is busy, but past a cancel or a bound only `at_least`."""
         earliest = time.monotonic() + at_least
 

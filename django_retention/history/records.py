@@ -1,4 +1,4 @@
-"""Puts a run and its jobs into the fields of their records."""
+"""The field values of `PruneRun` and `TableRun`."""
 
 import math
 import os

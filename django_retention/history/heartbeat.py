@@ -1,4 +1,9 @@
-"""Keeps a run alive, reports its progress, and hears Stop and Pause."""
+"""Renews a run's leases, writes its progress, and polls for Stop and Pause.
+
+The runner calls `check` before each batch, which beats if one is due, on the runner's own
+connection. A thread beats only when that is overdue, as during an index build. A beat that finds
+the run closed by another runner sets `lost`, and the run stops.
+"""
 
 import logging
 import time
@@ -22,7 +27,7 @@ from django_retention.history.controls import read_pauses
 from django_retention.history.database import rows
 from django_retention.models import Outcome, Pause, PruneRun
 
-LISTEN_SECONDS = 0.45  # every other turn of a wait
+POLL_SECONDS = 0.45  # a waiting runner checks every 0.25 s, so this is every second check
 GRACE_SECONDS = 0.15
 REPORT_SECONDS = 0.9
 RENEWALS_IN_A_LEASE = 8
@@ -30,12 +35,7 @@ RENEWALS_IN_A_LEASE = 8
 logger = logging.getLogger("django_retention")
 
 
-class Pulse:
-    """Beats between batches, on the runner's own connection, where it competes with nobody.
-
-    A thread stands in only while a long step, such as an index build, keeps the runner away.
-    """
-
+class Heartbeat:
     def __init__(
         self,
         alias: str,
@@ -53,36 +53,38 @@ class Pulse:
         self._begun = False
         self._lock = Lock()
         self._ended = Event()
-        self._stand_in = Thread(target=self._stand_by, name="retention-pulse", daemon=True)
+        self._thread = Thread(
+            target=self._beat_while_runner_is_busy, name="retention-heartbeat", daemon=True
+        )
         self._route = route_of(connections[alias])
         self._seen = changes.latest
-        self._listened_at = self._renewed_at = self._report_at = 0.0
+        self._polled_at = self._renewed_at = self._report_at = 0.0
 
     def begin(self, insert_run: Callable[[], None]) -> None:
         began = time.monotonic()
         insert_run()
         # Whoever placed a hold until now saw no run to wait for, so all that was read is stale.
         changes.note()
-        self._listened_at = self._renewed_at = began
-        self._report_at = began + LISTEN_SECONDS
+        self._polled_at = self._renewed_at = began
+        self._report_at = began + POLL_SECONDS
         self._begun = True
         connection: Any = connections[self._alias]
         # No other connection can see a test's transaction, or safely share a database in memory.
         in_memory = connection.vendor == "sqlite" and connection.is_in_memory_db()
         if not (connection.in_atomic_block or in_memory):
-            self._stand_in.start()
+            self._thread.start()
 
     def end(self) -> None:
         self._ended.set()
-        if self._stand_in.is_alive():
-            self._stand_in.join()
+        if self._thread.is_alive():
+            self._thread.join()
 
     def check(self) -> None:
         """On return, either `lost` is set or the run's leases are good for some time yet."""
         if not self._begun:
             return
         now = time.monotonic()
-        if now - self._listened_at >= LISTEN_SECONDS or self._seen is not changes.latest:
+        if now - self._polled_at >= POLL_SECONDS or self._seen is not changes.latest:
             self._beat()
         if now - self._renewed_at > leases.LEASE_SECONDS / 2 and not self.lost:
             self._run.patiently(self._renew)
@@ -92,7 +94,7 @@ class Pulse:
             return
         try:
             with suppress(Busy):
-                self._listen()
+                self._poll()
                 now = time.monotonic()
                 if now - self._renewed_at >= leases.LEASE_SECONDS / RENEWALS_IN_A_LEASE:
                     self._renew()
@@ -102,8 +104,8 @@ class Pulse:
         finally:
             self._lock.release()
 
-    def _listen(self) -> None:
-        self._listened_at, self._seen = time.monotonic(), changes.latest
+    def _poll(self) -> None:
+        self._polled_at, self._seen = time.monotonic(), changes.latest
         with attempt(self._alias):
             self.pauses = read_pauses(self._alias)
             stops = list(self._running().values_list("stop_requested_at", flat=True))
@@ -121,11 +123,11 @@ class Pulse:
     def _running(self) -> QuerySet[PruneRun]:
         return rows(PruneRun, self._alias).filter(pk=self._run.id, outcome=Outcome.RUNNING)
 
-    def _stand_by(self) -> None:
+    def _beat_while_runner_is_busy(self) -> None:
         # Not from the pool, where a wait for a connection could let the leases lapse.
         with own_connections([self._route], pooled=False):
             while not self._ended.wait(GRACE_SECONDS):
-                if time.monotonic() - self._listened_at >= LISTEN_SECONDS + GRACE_SECONDS:
+                if time.monotonic() - self._polled_at >= POLL_SECONDS + GRACE_SECONDS:
                     try:
                         self._beat()
                     except Exception as error:  # the runner finds out for itself, in `check`
