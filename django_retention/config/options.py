@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_type_hints
 
 from django_retention.config import values
 from django_retention.config.durations import parse_duration
@@ -11,33 +11,63 @@ from django_retention.config.windows import Window, parse_window
 
 LONGEST_PAUSE_MS = 3_600_000
 MOST_WORKERS = 32
-NOT_FOR_A_DRY_RUN = ("pause_ms", "workers", "max_rows_per_second", "window", "max_replica_lag")
+
+
+class Option(NamedTuple):
+    """A setting that is also an argument of `prune()` and the task, and a flag of the command."""
+
+    read: values.Reader
+    metavar: str
+    help: str
+    paces: bool = False  # a dry run ignores it
 
 
 class Options(NamedTuple):
-    max_rows: int | None = None
-    max_batches: int | None = None
-    max_duration: timedelta | None = None
-    pause_ms: int = 0
-    workers: int = 1
-    max_rows_per_second: int | None = None
-    window: Window | None = None
-    max_replica_lag: timedelta | None = None
+    max_rows: Annotated[
+        int | None,
+        Option(values.whole_number(0), "N", "Delete at most this many rows of each table."),
+    ] = None
+    max_batches: Annotated[
+        int | None,
+        Option(values.whole_number(0), "N", "Delete at most this many batches of each table."),
+    ] = None
+    max_duration: Annotated[
+        timedelta | None, Option(parse_duration, "TIME", "Stop after this long, such as 10m.")
+    ] = None
+    pause_ms: Annotated[
+        int,
+        Option(
+            values.whole_number(0, LONGEST_PAUSE_MS),
+            "N",
+            "Wait this long between batches.",
+            paces=True,
+        ),
+    ] = 0
+    workers: Annotated[
+        int, Option(values.whole_number(1, MOST_WORKERS), "N", "Use this many threads.", paces=True)
+    ] = 1
+    max_rows_per_second: Annotated[
+        int | None, Option(values.whole_number(1), "N", "Delete no faster than this.", paces=True)
+    ] = None
+    window: Annotated[
+        Window | None,
+        Option(parse_window, "HH:MM-HH:MM", "Delete only between these times of day.", paces=True),
+    ] = None
+    max_replica_lag: Annotated[
+        timedelta | None,
+        Option(parse_duration, "TIME", "Wait while a replica is further behind.", paces=True),
+    ] = None
     enabled: bool = True
     grace: timedelta = timedelta(days=2)
     dry_run: bool = False
 
 
-ARGUMENT_READERS: dict[str, values.Reader] = {
-    "max_rows": values.optional(values.whole_number(0)),
-    "max_batches": values.optional(values.whole_number(0)),
-    "max_duration": values.optional(parse_duration),
-    "pause_ms": values.optional(values.whole_number(0, LONGEST_PAUSE_MS)),
-    "workers": values.optional(values.whole_number(1, MOST_WORKERS)),
-    "max_rows_per_second": values.optional(values.whole_number(1)),
-    "window": values.optional(parse_window),
-    "max_replica_lag": values.optional(parse_duration),
+CALL_OPTIONS: dict[str, Option] = {
+    name: hint.__metadata__[0]
+    for name, hint in get_type_hints(Options, include_extras=True).items()
+    if hasattr(hint, "__metadata__")
 }
+ARGUMENT_READERS = {name: values.optional(option.read) for name, option in CALL_OPTIONS.items()}
 SETTING_READERS: dict[str, values.Reader] = {
     **ARGUMENT_READERS,
     "enabled": values.boolean,
@@ -57,5 +87,6 @@ def with_arguments(options: Options, arguments: Mapping[str, Any], faults: Fault
     given = values.read_options(arguments, readers, "arguments", EXAMPLE, faults)
     chosen = {name: value for name, value in given.items() if value is not None}
     if chosen.get("dry_run"):
-        chosen |= {name: Options._field_defaults[name] for name in NOT_FOR_A_DRY_RUN}
+        pacing = (name for name, option in CALL_OPTIONS.items() if option.paces)
+        chosen |= {name: Options._field_defaults[name] for name in pacing}
     return options._replace(**chosen)

@@ -31,16 +31,21 @@ class RetentionPolicy(TypedDict, total=False):
     keep_last: KeepLastOption | None
 
 
-class RetentionOptions(TypedDict, total=False):
-    enabled: bool
+class CallOptions(TypedDict, total=False):
+    """The types of `options.CALL_OPTIONS`, as they may be written."""
+
     max_rows: int | None
     max_batches: int | None
     max_duration: Duration | None
-    pause_ms: int
-    workers: int
+    pause_ms: int | None
+    workers: int | None
     max_rows_per_second: int | None
     window: str | None
     max_replica_lag: Duration | None
+
+
+class RetentionOptions(CallOptions, total=False):
+    enabled: bool
     grace: Duration
 
 

@@ -4,8 +4,11 @@ Declaring deletes nothing: a table is pruned only once `RETENTION` gives it an a
 """
 
 from importlib import import_module
+from typing import Any
 
 from django.apps import apps
+
+from django_retention import register
 
 # An app's dotted name, and the module of this package that declares its tables.
 # Names, not labels: a project may have an unrelated app labelled "admin" or "axes".
@@ -22,7 +25,6 @@ PRESET_MODULES = {
     "reversion": "reversion",
     "silk": "silk",
     "wagtail": "wagtail",
-    "wagtail.contrib.forms": "wagtail_forms",
 }
 
 
@@ -38,3 +40,15 @@ def register_installed() -> None:
     for model in apps.get_models():
         sessions.declare(model)
         simple_history.declare(model)
+
+
+def register_if_present(label: str, **declaration: Any) -> None:
+    """Declare a model unless the installed version of its app lacks it.
+
+    A preset that nobody asked for must never stop start-up.
+    """
+    try:
+        model = apps.get_model(label)
+    except LookupError:
+        return
+    register(model, **declaration)

@@ -3,7 +3,7 @@
 from django.apps import AppConfig
 from django.conf import settings
 
-from django_retention.presets.declaring import register_if_present
+from django_retention.presets import register_if_present
 
 
 def declare(app: AppConfig) -> None:

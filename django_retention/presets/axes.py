@@ -9,7 +9,7 @@ from django.conf import settings
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
-from django_retention.presets.declaring import register_if_present
+from django_retention.presets import register_if_present
 
 EVERY_ROW = Q(pk__isnull=False)
 

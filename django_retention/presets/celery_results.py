@@ -10,7 +10,7 @@ from django.db import router
 from django.db.models import Exists, OuterRef, Q
 
 from django_retention.plan.listed import Listed
-from django_retention.presets.declaring import register_if_present
+from django_retention.presets import register_if_present
 
 IDS_PER_QUERY = 900
 

@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from django_retention.config.faults import Code, Refusal
-from django_retention.presets.declaring import register_if_present
+from django_retention.presets import register_if_present
 
 
 def declare(app: AppConfig) -> None:

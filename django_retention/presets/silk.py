@@ -6,7 +6,7 @@ from django.apps import AppConfig
 from django.db.models import Q
 from django.utils import timezone
 
-from django_retention.presets.declaring import register_if_present
+from django_retention.presets import register_if_present
 
 # A request whose worker was killed never gets an end time.
 LONGEST_REQUEST = timedelta(days=1)

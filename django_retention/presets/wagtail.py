@@ -1,12 +1,12 @@
-"""Wagtail's revisions and audit logs."""
+"""Wagtail's revisions, audit logs and form submissions."""
 
 from functools import partial
 from typing import Any
 
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 from django.db.models import DO_NOTHING, Exists, OuterRef, Q
 
-from django_retention.presets.declaring import register_if_present
+from django_retention.presets import register_if_present
 
 
 def declare(app: AppConfig) -> None:
@@ -23,6 +23,8 @@ def declare(app: AppConfig) -> None:
         register_if_present(
             f"{app.label}.{name}", anchor="timestamp", protect=partial(entries_of_a_schedule, app)
         )
+    if apps.is_installed("wagtail.contrib.forms"):
+        register_if_present("wagtailforms.FormSubmission", anchor="submit_time")
 
 
 def needed_revisions(app: AppConfig) -> Q:

@@ -20,7 +20,7 @@ LIVE = {Outcome.RUNNING, Outcome.STOPPING}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pulse:
+class LiveState:
     """The part that changes from second to second. It reads no policy's table."""
 
     runs: list[PruneRun] = field(default_factory=list)
@@ -38,20 +38,20 @@ class Pulse:
 
 @dataclass(frozen=True, kw_only=True)
 class Activity:
-    pulse: Pulse = field(default_factory=Pulse)
+    live: LiveState = field(default_factory=LiveState)
     recent: dict[Policy, list[TableRun]] = field(default_factory=dict)  # newest first
     holds: list[Hold] = field(default_factory=list)
     error: str | None = None
 
 
-def read_pulse() -> Pulse:
+def read_live_state() -> LiveState:
     runs = {run.pk: run for run in live_runs()}
     running = rows(TableRun, router.db_for_write(PruneRun)).filter(finished_at=None)
     tables = list(running.filter(run__in=list(runs)))
     for table in tables:
         table.run = runs[table.run_id]
     latest = rows(PruneRun).order_by("-started_at").values_list("pk", flat=True).first()
-    return Pulse(runs=list(runs.values()), tables=tables, pauses=read_pauses(), latest=latest)
+    return LiveState(runs=list(runs.values()), tables=tables, pauses=read_pauses(), latest=latest)
 
 
 def read_activity(policies: Sequence[Policy], seconds: float, reached: Collection[str]) -> Activity:
@@ -62,10 +62,10 @@ def read_activity(policies: Sequence[Policy], seconds: float, reached: Collectio
         try:
             with migrated(alias, PruneRun):
                 # First, so that whatever changes meanwhile shows as a new signature.
-                pulse = read_pulse()
+                live = read_live_state()
                 recent = _recent(policies, alias)
             holds = [hold for hold in rows(Hold).order_by("created_at") if hold.in_force]
-            answers.append(Activity(pulse=pulse, recent=recent, holds=holds))
+            answers.append(Activity(live=live, recent=recent, holds=holds))
         except Exception as error:
             answers.append(Activity(error=describe(error)))
 

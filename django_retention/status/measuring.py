@@ -1,28 +1,38 @@
-"""What one policy's table holds now. Every query has a time limit, and none counts a big table."""
+"""What each policy's table holds now.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+Every query has a time limit, and none counts a big table. Each database is measured on its own
+threads. A table's facts are filled in from the cheapest to the dearest, so that a timeout loses
+only those that come after it.
+"""
+
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from time import monotonic
+
+from django.db import connections
 
 from django_retention.backends.base import Estimate, Outlook, Pruner
 from django_retention.backends.pinning import target_of
 from django_retention.backends.rehearsal import Rehearsal
 from django_retention.backends.rows.pruner import RowPruner
 from django_retention.config.faults import Faults
-from django_retention.config.options import Options
 from django_retention.config.policies import Policy
-from django_retention.engine.cancel import Cancel
+from django_retention.config.settings import read_policies
 from django_retention.engine.job import Job
-from django_retention.engine.planning import Planner
-from django_retention.engine.run import Run
 from django_retention.history.holds import Holds
-from django_retention.plan.expiry import anchor_moment
+from django_retention.plan.expiry import anchor_moment, current_time
 from django_retention.plan.plans import Guard, Plan
-from django_retention.plan.schedule import Schedule
+from django_retention.plan.schedule import Schedule, is_available
 from django_retention.plan.target import Target
 from django_retention.status.databases import inspector_for
 from django_retention.status.grace import set_back
+from django_retention.status.threads import no_answer, on_each
+
+TABLES_FOR_MORE_THREADS = 16
+THREADS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,14 +72,10 @@ class Measurer:
         self.grace = grace
         self.limits = limits
         self._holds = Holds() if has_history else None
-        self._rehearsal = Rehearsal([])  # makes each pruner a dry one
-        cancel = Cancel()
-        cancel.set()  # so that planning does not wait for a lock
-        run = Run(options=Options(dry_run=True), cancel=cancel, schedule=schedule)
-        self._planner = Planner(run, Faults())
+        self._rehearsal = Rehearsal([])  # so that the pruners write nothing
+        self._schedule = schedule
 
     def measure(self, policy: Policy, found: Measurement) -> None:
-        """Fills `found` fact by fact, so that a slow step loses only its own."""
         try:
             self._measure(policy, found)
         except Exception as error:
@@ -81,18 +87,17 @@ class Measurer:
         with self.inspector.time_limit(self.limits.lookup):
             found.self_pruning = self.inspector.prunes_itself(policy.model._meta.db_table)
             found.target = target_of(policy.alias)
-            job, plan = self._plan(policy)
-            if plan is None:
-                found.absent = job.reason is None
+            if (plan := self._plan(policy, found.target)) is None:
+                found.absent = True
                 return
-            pruner = job.pruner = self.inspector.backend.pruner(plan, self._rehearsal)
+            pruner = self.inspector.backend.pruner(plan, self._rehearsal)
             # Verifying an epoch may search the table, and a row pruner can estimate without.
             searches = policy.epoch and isinstance(pruner, RowPruner)
             if not searches:
                 pruner.verify()
                 _estimate(pruner, found)
         if searches:
-            self._try(pruner.verify)
+            self._within_limit(pruner.verify)
             with self.inspector.time_limit(self.limits.lookup):
                 _estimate(pruner, found)
         if (
@@ -100,28 +105,34 @@ class Measurer:
             or found.indexed is not False
             or (found.backlog and found.backlog.exact)
         ):
-            self._try(lambda: self._find_oldest(plan, found))
+            self._within_limit(lambda: self._find_oldest(plan, found))
         if self._holds:
+            job = Job(
+                policy=policy,
+                alias=plan.alias,
+                graph=plan.graph,
+                planned_cutoff=found.cutoff,
+                pruner=pruner,
+            )
             held = self._holds.holds(job)
             if _nothing_before(plan.expiry.cutoff - self.grace, found):
                 found.overdue = False
             else:
-                self._try(lambda: self._find_overdue(plan, held, found))
+                self._within_limit(lambda: self._find_overdue(plan, held, found))
 
     def close(self) -> None:
         self._rehearsal.close()
 
-    def _plan(self, policy: Policy) -> tuple[Job, Plan | None]:
-        faults = self._planner.faults = Faults()
-        jobs = self._planner.static_jobs([policy])
+    def _plan(self, policy: Policy, target: Target) -> Plan | None:
+        """`None` for an optional table that the database does not have."""
+        backend, faults, plan = self.inspector.backend, Faults(), None
+        with faults.at(policy.path):
+            if is_available(policy.declaration, backend):
+                plan = self._schedule.plan(policy, target, backend)
         faults.raise_if_any()
-        plan = self._planner.plan(jobs[0])
-        faults.raise_if_any()
-        if jobs[0].error:
-            raise jobs[0].error
-        return jobs[0], plan
+        return plan
 
-    def _try(self, search: Callable[[], None]) -> None:
+    def _within_limit(self, search: Callable[[], None]) -> None:
         try:
             with self.inspector.time_limit(self.limits.search):
                 search()
@@ -160,3 +171,62 @@ def _estimate(pruner: Pruner, found: Measurement) -> None:
 
 def _nothing_before(moment: datetime, found: Measurement) -> bool:
     return found.empty or (found.oldest is not None and found.oldest > moment)
+
+
+def measure_tables(
+    policies: Sequence[Policy],
+    *,
+    grace: timedelta,
+    limits: Limits,
+    has_history: bool,
+    reached: Collection[str],
+) -> dict[Policy, Measurement]:
+    now, end = current_time(), monotonic() + limits.total
+    found = {
+        policy: Measurement(
+            cutoff=now - policy.max_age, self_pruning=None if policy.strategy == "ttl" else False
+        )
+        for policy in policies
+    }
+    waiting: dict[str, deque[Policy]] = {}
+    for policy in policies:
+        waiting.setdefault(policy.alias, deque()).append(policy)
+    given = {(policy.name, policy.model) for policy in policies}
+    others = (each for each in read_policies(Faults()) if (each.name, each.model) not in given)
+    in_force = [*policies, *others]
+    answered: set[str] = set()
+    errors = {alias: no_answer(alias) for alias in waiting}
+
+    def measure(alias: str) -> None:
+        try:
+            measurer = Measurer(alias, Schedule(in_force), grace, limits, has_history=has_history)
+            with closing(measurer):
+                measurer.inspector.reach(limits.lookup)
+                answered.add(alias)
+                while monotonic() < end and (policy := _next(waiting[alias])):
+                    measurer.measure(policy, found[policy])
+        except Exception as error:
+            errors[alias] = describe(error)
+
+    threads = [alias for alias, queue in waiting.items() for _ in range(_threads(alias, queue))]
+    on_each(threads, measure, end, reached)
+    # Copies, since a late thread goes on writing.
+    return {
+        policy: replace(
+            each, error=each.error if policy.alias in answered else errors[policy.alias]
+        )
+        for policy, each in found.items()
+    }
+
+
+def _threads(alias: str, policies: Collection[Policy]) -> int:
+    """Most of a table's time is spent waiting for the server, where there is one."""
+    many = len(policies) >= TABLES_FOR_MORE_THREADS
+    return THREADS if many and connections[alias].vendor != "sqlite" else 1
+
+
+def _next(queue: deque[Policy]) -> Policy | None:
+    try:
+        return queue.popleft()
+    except IndexError:
+        return None

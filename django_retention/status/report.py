@@ -16,8 +16,7 @@ from django_retention.history.reading import runs_at
 from django_retention.models import Hold
 from django_retention.plan.relations import unit_tables
 from django_retention.status.activity import Activity, read_activity
-from django_retention.status.measuring import Limits
-from django_retention.status.survey import survey
+from django_retention.status.measuring import Limits, measure_tables
 from django_retention.status.tables import State, TableStatus, describe_pause
 
 PAGE = Limits(lookup=1, search=0.1, total=2, scans=False)
@@ -43,14 +42,14 @@ class Report:
 
     @property
     def paused(self) -> bool:
-        return EVERYTHING in self.activity.pulse.pauses
+        return EVERYTHING in self.activity.live.pauses
 
     @property
     def remarks(self) -> list[str]:
         remarks = [] if self.enabled else [_("RETENTION_OPTIONS has disabled all runs.")]
         remarks += self.refusals
         if self.paused:
-            remarks.append(describe_pause(self.activity.pulse.pauses[EVERYTHING]))
+            remarks.append(describe_pause(self.activity.live.pauses[EVERYTHING]))
         return remarks
 
     @property
@@ -75,7 +74,7 @@ def build_report(
     refusals = [_("Every prune is refused. %s") % f"{path}: {why}" for path, why in faults]
     grace = options.grace if grace is None else grace
     activity = read_activity(policies, limits.total, reached)
-    measured = survey(
+    measured = measure_tables(
         policies, grace=grace, limits=limits, has_history=not activity.error, reached=reached
     )
     # One key may name a table in each of several layouts, of which a database has only some.
@@ -88,7 +87,7 @@ def build_report(
             label=policy.name + f" ({policy.model._meta.db_table})" * (names[policy.name] > 1),
             measured=measured[policy],
             runs=runs_at(measured[policy].target, policy, activity.recent.get(policy, [])),
-            pause=pause_of(policy, activity.pulse.pauses, measured[policy].target),
+            pause=pause_of(policy, activity.live.pauses, measured[policy].target),
             holds=_holds_on(policy, activity.holds),
             grace=grace,
             enabled=options.enabled,

@@ -17,9 +17,8 @@ from django_retention.config.tables import concrete
 from django_retention.plan.relations import unit_tables
 from django_retention.status.databases import inspector_for
 from django_retention.status.databases.base import Size
-from django_retention.status.measuring import Limits, describe
+from django_retention.status.measuring import Limits, describe, measure_tables
 from django_retention.status.proposing import Proposal, propose
-from django_retention.status.survey import survey
 
 SECONDS_FOR_SIZES = 30
 TRIAL = Limits(lookup=10, search=0.1, total=30, scans=False)
@@ -81,7 +80,7 @@ def _vetted(table: Suggestion, standing: Sequence[Policy]) -> Proposal:
         if each.name in names
     ]
     if policies and not notes:
-        measured = survey(
+        measured = measure_tables(
             policies, grace=timedelta(0), limits=TRIAL, has_history=False, reached=[table.database]
         )
         notes = [" ".join(each.error.split()) for each in measured.values() if each.error]

@@ -26,7 +26,7 @@ def start(path=ROOT, **settings):
 
 
 def test_every_preset_is_under_test():
-    elsewhere = {"wagtail", "wagtail.contrib.forms"}  # in the suite wagtail_site
+    elsewhere = {"wagtail"}  # in the suite wagtail_site
     assert PRESET_MODULES.keys() - elsewhere <= {app.name for app in apps.get_app_configs()}
 
 

@@ -9,7 +9,7 @@ from django.db.models.expressions import RawSQL
 
 from django_retention import prune
 from django_retention.config.settings import standing_policies
-from django_retention.status import survey
+from django_retention.status import measuring
 from django_retention.status.databases import inspector_for
 from django_retention.status.report import PAGE, build_report
 from tests.core.helpers import fill, policy, sql
@@ -125,7 +125,7 @@ def test_an_unreachable_history(settings, take_down):
 
 
 def test_tables_shared_among_threads_are_each_measured(settings, monkeypatch):
-    monkeypatch.setattr(survey, "TABLES_FOR_MORE_THREADS", 1)
+    monkeypatch.setattr(measuring, "TABLES_FOR_MORE_THREADS", 1)
     settings.RETENTION = policies(Event, Indexed, UuidKeyed, TextKeyed)
     for old, model in enumerate([Event, Indexed, UuidKeyed, TextKeyed]):
         fill(model, old=old)

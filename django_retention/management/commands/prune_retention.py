@@ -7,11 +7,10 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.utils.translation import gettext as _
 
 from django_retention.api import execute
-from django_retention.config.options import ARGUMENT_READERS
+from django_retention.config.options import CALL_OPTIONS
 from django_retention.engine.run import Watcher
 from django_retention.history.origin import Origin
-from django_retention.management.progress import Bars, Lines
-from django_retention.management.summary import print_notices, print_summary
+from django_retention.management.prune_output import Bars, Lines, print_notices, print_summary
 from django_retention.management.terminal import cancel_on_signals, console_on
 from django_retention.reasons import Reason
 from django_retention.results import PruneError
@@ -23,14 +22,8 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
         add("only", nargs="*", metavar="domain[.key]", help="Prune only these policies.")
-        add("--max-rows", metavar="N", help="Delete at most this many rows of each table.")
-        add("--max-batches", metavar="N", help="Delete at most this many batches of each table.")
-        add("--max-duration", metavar="TIME", help="Stop after this long, such as 10m.")
-        add("--pause-ms", metavar="N", help="Wait this long between batches.")
-        add("--workers", metavar="N", help="Use this many threads.")
-        add("--max-rows-per-second", metavar="N", help="Delete no faster than this.")
-        add("--window", metavar="HH:MM-HH:MM", help="Delete only between these times of day.")
-        add("--max-replica-lag", metavar="TIME", help="Wait while a replica is further behind.")
+        for name, option in CALL_OPTIONS.items():
+            add(f"--{name.replace('_', '-')}", metavar=option.metavar, help=option.help)
         add("--retention", metavar="JSON", type=_policies, help="Policies for this call alone.")
         add("--json", action="store_true", help="Print the results as a JSON list.")
         mode = parser.add_mutually_exclusive_group().add_argument
@@ -38,7 +31,7 @@ class Command(BaseCommand):
         mode("--indexes-only", action="store_true", help="Build the indexes, and delete nothing.")
 
     def handle(self, *_args: Any, **options: Any) -> None:
-        arguments = {name: options[name] for name in (*ARGUMENT_READERS, "dry_run", "retention")}
+        arguments = {name: options[name] for name in (*CALL_OPTIONS, "dry_run", "retention")}
         for name, value in arguments.items():
             # An unset shell variable must not lift a bound.
             if isinstance(value, str) and not value.strip():

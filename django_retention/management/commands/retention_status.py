@@ -9,7 +9,7 @@ from django_retention.config import values
 from django_retention.config.durations import parse_duration
 from django_retention.config.faults import Faults
 from django_retention.config.settings import standing_policies
-from django_retention.management.status import print_report, print_suggestions
+from django_retention.management.status_output import print_report, print_suggestions
 from django_retention.management.terminal import console_on
 from django_retention.status.report import COMMAND, build_report
 from django_retention.status.suggesting import suggest

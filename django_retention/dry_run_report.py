@@ -17,7 +17,7 @@ class Line:
     children: list["Line"] = field(default_factory=list)
 
 
-def outline(job: Job) -> Line:
+def dry_run_report(job: Job) -> Line:
     heading = _("%(name)s: older than %(age)s, so before %(cutoff)s") % {
         "name": job.policy.name,
         "age": format_duration(job.policy.max_age),

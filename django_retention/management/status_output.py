@@ -1,4 +1,4 @@
-"""The status and the suggestions on a terminal."""
+"""What `retention_status` prints: the status, or the suggestions."""
 
 import json
 from collections import defaultdict
