@@ -17,10 +17,10 @@ from django_retention.admin import starting
 from django_retention.admin.base import CONTROL, VIEW, AdminView
 from django_retention.config.policies import Policy
 from django_retention.config.settings import standing_policies
+from django_retention.dry_run_report import dry_run_report
 from django_retention.engine.job import Job
 from django_retention.history import controls
 from django_retention.models import PruneRun
-from django_retention.outline import outline
 from django_retention.status import words
 from django_retention.status.measuring import describe
 
@@ -162,7 +162,7 @@ def _previewed(job: Job) -> dict[str, Any]:
     elif job.reason and not job.error:
         shortfall = _("Not counted: %s.") % job.reason.label
     return {
-        "tree": outline(job),
+        "tree": dry_run_report(job),
         "traits": words.traits(job.policy),
         "error": job.error_text,
         "notices": [*filter(None, [shortfall]), *job.notices],

@@ -12,7 +12,7 @@ from django_retention.admin.base import CONTROL, AdminView
 from django_retention.admin.rows import Row, live_figures
 from django_retention.config.settings import standing_policies
 from django_retention.models import Hold
-from django_retention.status.activity import read_pulse
+from django_retention.status.activity import read_live_state
 from django_retention.status.report import PAGE, build_report
 
 
@@ -46,6 +46,6 @@ class Board(Progress):
 
 class LiveFigures(AdminView):
     def get(self, request: HttpRequest) -> HttpResponse:
-        live = read_pulse()
+        live = read_live_state()
         tables = {str(table.pk): live_figures(table) for table in live.tables}
         return JsonResponse({"signature": live.signature, "tables": tables})

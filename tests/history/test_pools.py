@@ -10,7 +10,7 @@ from django.db.models.signals import post_delete
 from django_retention import aprune, prune
 from django_retention.api import execute
 from django_retention.engine import handler
-from django_retention.status import survey
+from django_retention.status import measuring
 from django_retention.status.report import COMMAND, build_report
 from tests.core.helpers import after_each_batch, connected, fill, left, once, policy, sql
 from tests.history.helpers import both, parsed
@@ -78,7 +78,7 @@ def test_workers_leave_half_of_the_pool(pool, options, workers):
 @direct
 def test_one_pooled_connection_is_enough(pool, other, server, monkeypatch):
     """Neither the index build, the heartbeat nor the status waits for a second."""
-    monkeypatch.setattr(survey, "TABLES_FOR_MORE_THREADS", 1)
+    monkeypatch.setattr(measuring, "TABLES_FOR_MORE_THREADS", 1)
     pool(min_size=1)
     sql(
         "ALTER TABLE testapp_event RENAME at TO was", "ALTER TABLE testapp_event ADD at timestamptz"
