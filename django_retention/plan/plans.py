@@ -24,13 +24,16 @@ from django_retention.plan.target import Target
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Plan:
     policy: Policy
-    alias: str
-    target: Target = None  # type: ignore[assignment]
+    target: Target
     expiry: Expiry
     graph: Graph
     now: datetime = field(default_factory=current_time)
     guards: tuple[Guard, ...] = ()
     ownership: Ownership = field(default_factory=lambda: Ownership(()))
+
+    @property
+    def alias(self) -> str:
+        return self.target.alias
 
     @property
     def connection(self) -> BaseDatabaseWrapper:
@@ -64,7 +67,7 @@ class Plan:
         protectors = other.graph.protectors | {table_of(model) for model in named if model}
         if self.policy.one_off:  # it deletes rows that the standing policy of its table keeps
             protectors.update(each.table for each in other.guards if isinstance(each, NotDue))
-        return self.alias == other.alias and not protectors.isdisjoint(self.graph.tables)
+        return self.target == other.target and not protectors.isdisjoint(self.graph.tables)
 
 
 def in_pruning_order(plans: Sequence[Plan]) -> list[Plan]:

@@ -82,7 +82,6 @@ class Schedule:
         routing.check_relations(graph, policy.model, target.alias)
         plan = Plan(
             policy=policy,
-            alias=target.alias,
             target=target,
             now=now,
             expiry=expiry,

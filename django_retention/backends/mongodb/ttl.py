@@ -60,7 +60,6 @@ class TtlIndex:
         return cls.of(
             Plan(
                 policy=policy,
-                alias=policy.alias,
                 target=target,
                 expiry=expiry,
                 graph=graph,
