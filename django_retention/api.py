@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from datetime import timedelta
 from threading import Event, Lock
 from typing import Any, TypedDict, Unpack
 
@@ -11,8 +12,8 @@ from django.apps import apps
 from django.db import connections, router
 from django.utils.translation import gettext as _
 
+from django_retention.backends.choices import the_chosen
 from django_retention.backends.pinning import Route, own_connections, pinned
-from django_retention.backends.pinning.choices import the_chosen
 from django_retention.checks import check_history_engine
 from django_retention.config.faults import Code, Faults, Refusal
 from django_retention.config.options import Options
@@ -28,7 +29,7 @@ from django_retention.engine.cancel import Cancel
 from django_retention.engine.run import Run, Watcher
 from django_retention.engine.runner import index_tables, prune_tables
 from django_retention.engine.ttl import TtlWarden
-from django_retention.history.origin import Origin
+from django_retention.history import Origin
 from django_retention.keepers import attach_keepers
 from django_retention.plan.schedule import Schedule
 from django_retention.results import PruneResult
@@ -117,7 +118,21 @@ def execute(
     others = {*run.aliases} - {route.alias for route in routes}
     with pinned([*routes, *(Route(connections[alias]) for alias in others)]):
         (index_tables if indexes_only else prune_tables)(run, policies, faults)
+        _prune_old_history(run)
     return run
+
+
+def _prune_old_history(run: Run) -> None:
+    from django_retention.history.holds import Holds
+    from django_retention.history.recorder import Recorder, cleaning_up
+
+    for recorder in run.watchers:
+        if isinstance(recorder, Recorder) and recorder.old_history:
+            bounds = Options(max_duration=timedelta(seconds=1))
+            own = Run(options=bounds, cancel=run.cancel, watchers=[Holds(remembers=False)])
+            with cleaning_up():
+                prune_tables(own, recorder.old_history, Faults())
+                own.raise_if_failed()
 
 
 def aliases_of(policies: Sequence[Policy]) -> set[str]:

@@ -9,7 +9,7 @@ from django_retention.api import execute
 from django_retention.config.faults import Faults
 from django_retention.config.settings import read_options
 from django_retention.engine.run import Run
-from django_retention.history.origin import Origin
+from django_retention.history import Origin
 
 LONGEST_CALL = timedelta(seconds=5)
 # An index build or a long search is not bound by max_duration. Gunicorn waits 30 seconds.

@@ -23,15 +23,18 @@ BACKENDS = {
 def backend_for(alias: str) -> "Backend":
     """The backend on this thread's connection. It runs no query."""
     connection = connections[alias]
-    if connection.vendor not in BACKENDS:
+    if (backend := backend_class(connection.vendor)) is None:
         raise Refusal(
             Code.DATABASE,
             _("The database `%(alias)s` is %(vendor)s, which is not supported.")
             % {"alias": alias, "vendor": connection.vendor},
             _("Keep the table on one of: %s.") % ", ".join(BACKENDS),
         )
-    backend: Backend = import_string(BACKENDS[connection.vendor])(connection)
-    return backend
+    return backend(connection)
+
+
+def backend_class(vendor: str) -> "type[Backend] | None":
+    return import_string(BACKENDS[vendor]) if vendor in BACKENDS else None
 
 
 def strategy_refusal(strategy: str, vendor: str) -> Refusal:

@@ -19,6 +19,7 @@ from django_retention.plan.graph import Edge, ForeignKey, Table
 from django_retention.plan.plans import Guard, Plan
 
 if TYPE_CHECKING:
+    from django_retention.backends.pinning import Pin
     from django_retention.backends.rows.store import Key, Span, Store
     from django_retention.backends.rows.units import Units
 
@@ -156,6 +157,9 @@ class Pruner(ABC):
 
 
 class Backend(ABC):
+    pin_class: "type[Pin] | None" = None  # where a session can choose its schema or role
+    is_schemaless = False  # a write makes its table, and rows have no fixed columns
+
     def __init__(self, connection: Any) -> None:
         self.connection = connection
 
@@ -187,6 +191,14 @@ class Backend(ABC):
         connection = self.connection
         if connection.connection and not connection.in_atomic_block and not connection.is_usable():
             connection.close()
+
+    @abstractmethod
+    def on_the_primary(self) -> AbstractContextManager[None]:
+        """The ORM's queries inside go to the call's target, and never to a replica."""
+
+    @abstractmethod
+    def giving_way(self) -> AbstractContextManager[None]:
+        """Likewise, and they raise `Busy` rather than wait long for a lock."""
 
     @abstractmethod
     def now(self) -> datetime | None:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from django.db.models import FileField, QuerySet
 
-from django_retention.history.database import on_the_primary, rows
+from django_retention.history.db import on_the_primary, rows
 from django_retention.models import PendingRemoval
 from django_retention.plan.file_fields import every_field, label_of
 

@@ -6,7 +6,7 @@ from django.db import connections, router
 from django.db.models import FileField, Model, QuerySet
 
 from django_retention.files.storages import place_of, root_of
-from django_retention.history.database import bare, on_the_primary
+from django_retention.history.db import bare, on_the_primary
 from django_retention.plan.file_fields import defaults_of, every_field
 
 NAMES_AT_ONCE = 30_000  # within every database's limit on parameters

@@ -1,1 +1,12 @@
-"""Runs, leases, pauses and holds. It follows the engine's events, and deletes no user's rows."""
+"""The record of runs, and what it carries between runners: leases, Stop and Pause."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """`source` is one of `models.Source`."""
+
+    source: str = "code"
+    by: str = ""  # by default, the process's user
+    task_id: str = ""

@@ -12,8 +12,7 @@ from django_retention.backends.pinning import target_of
 from django_retention.config.policies import Policy
 from django_retention.engine.ttl import suspend_ttl
 from django_retention.history.changes import changes
-from django_retention.history.clock import server_seconds
-from django_retention.history.database import bare, rows
+from django_retention.history.db import bare, rows, server_seconds
 from django_retention.history.places import check_history_covers, home_of, is_about, table_key
 from django_retention.models import Outcome, Pause, PruneRun
 from django_retention.plan.relations import unit_tables

@@ -13,8 +13,7 @@ from django_retention.config.policies import Policy
 from django_retention.engine.cancel import Cancel
 from django_retention.engine.patience import patiently
 from django_retention.engine.run import Run
-from django_retention.history.attempts import attempt
-from django_retention.history.database import rows
+from django_retention.history.db import attempt, migrated, rows, seconds_of
 from django_retention.models import PruneRun
 from django_retention.reasons import Reason
 
@@ -53,3 +52,19 @@ def take_over(run_id: str, name: str) -> bool:
             return runs.filter(pk=run_id, drain=name).update(drain="")
 
     return bool(patiently(unmark, Cancel()))
+
+
+def last_stop() -> float:
+    """When a run was last asked to stop, so that a task can tell if that was while it was queued.
+
+    Compare it only with itself, since the clocks of hosts differ.
+    """
+    stopped = rows(PruneRun).filter(stop_requested_at__isnull=False)
+    moments = stopped.order_by("-stop_requested_at").values_list("stop_requested_at", flat=True)
+
+    def read() -> float:
+        with migrated(stopped.db, PruneRun), attempt(stopped.db):
+            latest = moments.first()
+        return seconds_of(latest) if latest else 0
+
+    return patiently(read, Cancel())

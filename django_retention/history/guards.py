@@ -19,7 +19,7 @@ from django.utils.translation import gettext as _
 
 from django_retention.backends.base import Backend
 from django_retention.config.faults import Code, Refusal
-from django_retention.history.database import bare
+from django_retention.history.db import bare
 from django_retention.history.matching import condition_of, model_of, relations_of, size_of
 from django_retention.plan import routing
 from django_retention.plan.edges import table_of

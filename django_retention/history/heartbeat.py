@@ -20,11 +20,9 @@ from django_retention.backends.base import Busy
 from django_retention.backends.pinning import own_connections, route_of
 from django_retention.engine.run import Run
 from django_retention.history import leases
-from django_retention.history.attempts import attempt
 from django_retention.history.changes import changes
-from django_retention.history.clock import Clock
 from django_retention.history.controls import read_pauses
-from django_retention.history.database import rows
+from django_retention.history.db import Clock, attempt, rows
 from django_retention.models import Outcome, Pause, PruneRun
 
 POLL_SECONDS = 0.45  # a waiting runner checks every 0.25 s, so this is every second check

@@ -11,9 +11,7 @@ from django_retention.backends.base import Busy
 from django_retention.engine.job import Job
 from django_retention.engine.run import Run, Watcher
 from django_retention.history import changes
-from django_retention.history.attempts import attempt
-from django_retention.history.clock import seconds_of
-from django_retention.history.database import migrated, rows
+from django_retention.history.db import attempt, migrated, rows, seconds_of
 from django_retention.history.guards import HoldSet, Terms
 from django_retention.history.validation import ttl_refusal
 from django_retention.models import Hold

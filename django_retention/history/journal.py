@@ -15,11 +15,8 @@ from django.db.models import Model
 
 from django_retention.engine.job import Job
 from django_retention.engine.run import Run
-from django_retention.history import leases, records
-from django_retention.history.attempts import attempt
-from django_retention.history.clock import Clock, moment_of
-from django_retention.history.database import rows
-from django_retention.history.origin import Origin
+from django_retention.history import Origin, leases, records
+from django_retention.history.db import Clock, attempt, moment_of, rows
 from django_retention.history.places import home_of, table_key
 from django_retention.models import PruneRun, TableRun
 from django_retention.reasons import Reason

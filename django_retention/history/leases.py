@@ -8,9 +8,7 @@ from uuid import UUID
 
 from django.db import IntegrityError
 
-from django_retention.history.attempts import attempt
-from django_retention.history.clock import moment_of, server_seconds
-from django_retention.history.database import rows
+from django_retention.history.db import attempt, moment_of, rows, server_seconds
 from django_retention.models import Outcome, PruneRun, TableRun
 
 LEASE_SECONDS = 40.0

@@ -10,7 +10,7 @@ from django_retention.backends.pinning import on_target, pinned, route_of
 from django_retention.config.faults import Code, Refusal
 from django_retention.engine.job import Job
 from django_retention.engine.run import Watcher
-from django_retention.history.database import bare
+from django_retention.history.db import bare
 from django_retention.models import Hold, PruneRun
 from django_retention.models.targets import Targeted
 from django_retention.plan.target import Target, public_schema

@@ -3,7 +3,7 @@
 from django.db import router
 
 from django_retention.config.policies import Policy
-from django_retention.history.database import rows
+from django_retention.history.db import rows
 from django_retention.history.places import is_about, lookups_for
 from django_retention.models import Outcome, PruneRun, TableRun
 from django_retention.plan.target import Target

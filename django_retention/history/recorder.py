@@ -1,33 +1,55 @@
-"""Follows a real call: records it, leases its tables, and makes it obey Stop and Pause."""
+"""Records a call that is not a dry run, leases its tables, and makes it obey Stop and Pause.
+
+The start only reads the clock and the pauses. The run is inserted, and its heartbeat begins, when
+the first table is about to be written to, so an idle call writes once, at its end. If the history
+cannot be read or the run cannot be inserted, no table is touched.
+"""
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
 from threading import Event, Lock
 from typing import TypeVar
 
 from django.db import Error, router
+from django.db.models import Q
 
-from django_retention.backends import backend_for, is_mongodb
+from django_retention.backends import backend_for
 from django_retention.backends.base import Busy
+from django_retention.config.faults import Faults
+from django_retention.config.policies import Policy, parse_policies
+from django_retention.config.settings import read_policies
+from django_retention.config.tables import concrete
 from django_retention.engine.job import Job
 from django_retention.engine.patience import patiently
 from django_retention.engine.run import Run, Watcher
-from django_retention.history import cleanup, leases
-from django_retention.history.attempts import attempt
-from django_retention.history.clock import Clock
+from django_retention.history import Origin, leases
 from django_retention.history.controls import EVERYTHING, pause_among, read_pauses
-from django_retention.history.database import check_migrated, migrated
+from django_retention.history.db import Clock, attempt, check_migrated, migrated, moment_of, rows
 from django_retention.history.heartbeat import Heartbeat
 from django_retention.history.journal import Journal
-from django_retention.history.origin import Origin
 from django_retention.models import Pause, PruneRun, TableRun
 from django_retention.reasons import Reason
 
 SHORTEST_LAST_WAIT_SECONDS = 1.0
+MAX_AGE = timedelta(days=90)
+MOST_CLOSED = 100
 
 T = TypeVar("T")
 logger = logging.getLogger("django_retention")
+
+
+@contextmanager
+def cleaning_up() -> Iterator[None]:
+    """A failure to clean the history up is not the call's. The next call tries again."""
+    try:
+        yield
+    except Busy:
+        return
+    except Exception:
+        logger.exception("The run history could not be cleaned up.")
 
 
 class Recorder(Watcher):
@@ -35,6 +57,7 @@ class Recorder(Watcher):
         self._origin = origin
         self._indexes_only = indexes_only
         self._alias = router.db_for_write(PruneRun)
+        self.old_history: Sequence[Policy] = ()  # for the caller to prune, once the run has ended
         self._recording = False
         self._beginning = Lock()
         self._paused: dict[Job, tuple[object, bool]] = {}
@@ -45,7 +68,7 @@ class Recorder(Watcher):
         self._run, alias = run, self._alias
         try:
             backend_for(alias).check_can_commit()
-            if is_mongodb(alias):  # it would make them by itself, without their indexes
+            if backend_for(alias).is_schemaless:  # a write would make them, without their indexes
                 check_migrated(alias, PruneRun, TableRun, Pause)
             with migrated(alias, PruneRun, TableRun, Pause):
                 self._clock, pauses = self._retrying(self._read_clock_and_pauses)
@@ -128,7 +151,25 @@ class Recorder(Watcher):
             return
         worked = any(job.started for job in run.jobs) and not self._indexes_only
         if worked and not run.cancel.is_set() and EVERYTHING not in self._heartbeat.pauses:
-            cleanup.clean_up(self._alias, run, self._clock.now())
+            self._clean_up(run)
+
+    def _clean_up(self, run: Run) -> None:
+        """Closes dead runs and, unless a policy says otherwise, lets old ones go."""
+        alias, now = self._alias, self._clock.now()
+        dead = Q(finished_at=None, alive_until__lt=now)
+        old = Q(finished_at__lt=moment_of(now) - MAX_AGE)
+        runs = rows(PruneRun, alias)
+        with cleaning_up():
+            with attempt(alias):
+                if not runs.filter(dead | old).exists():
+                    return
+                for run_id in list(runs.filter(dead).values_list("pk", flat=True)[:MOST_CLOSED]):
+                    leases.close_if_dead(alias, run_id)
+            policies = [*read_policies(Faults()), *(job.policy for job in run.jobs)]
+            if not any(concrete(policy.model) is PruneRun for policy in policies):
+                options = {"max_age": MAX_AGE, "database": alias, "create_index": False}
+                retention = {PruneRun._meta.app_label: {"PruneRun": options}}
+                self.old_history = parse_policies(retention, Faults())
 
     def _read_clock_and_pauses(self) -> tuple[Clock, dict[str, Pause]]:
         with attempt(self._alias):

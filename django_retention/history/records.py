@@ -16,7 +16,7 @@ from django_retention.config.durations import format_duration, format_limit
 from django_retention.config.policies import Policy
 from django_retention.engine.job import Job
 from django_retention.engine.run import Run
-from django_retention.history.origin import Origin
+from django_retention.history import Origin
 from django_retention.models import Outcome
 from django_retention.reasons import Reason
 

@@ -16,7 +16,7 @@ from django_retention.backends import backend_for, is_mongodb
 from django_retention.backends.pinning import target_of
 from django_retention.config.faults import Code, Faults, Refusal
 from django_retention.config.settings import read_policies
-from django_retention.history.database import bare
+from django_retention.history.db import bare
 from django_retention.history.guards import view_refusal
 from django_retention.history.matching import condition_of, model_of
 from django_retention.history.places import check_history_covers

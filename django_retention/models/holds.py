@@ -11,8 +11,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from django_retention.history import changes
-from django_retention.history.clock import seconds_of
-from django_retention.history.database import on_the_primary, rows
+from django_retention.history.db import on_the_primary, rows, seconds_of
 from django_retention.models.runs import PruneRun
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from django_retention.history.clock import server_seconds
+from django_retention.history.db import server_seconds
 from django_retention.models.targets import Targeted
 from django_retention.reasons import Reason
 

@@ -9,7 +9,7 @@ from django.db import router
 
 from django_retention.config.policies import Policy
 from django_retention.history.controls import read_pauses
-from django_retention.history.database import migrated, rows
+from django_retention.history.db import migrated, rows
 from django_retention.history.reading import live_runs, recent_runs
 from django_retention.models import Hold, Outcome, Pause, PruneRun, TableRun
 from django_retention.status.measuring import describe

@@ -11,7 +11,7 @@ from django_retention.config.faults import Faults
 from django_retention.config.policies import Policy
 from django_retention.config.settings import read_options, read_policies
 from django_retention.history.controls import EVERYTHING, pause_of
-from django_retention.history.database import bare
+from django_retention.history.db import bare
 from django_retention.history.reading import runs_at
 from django_retention.models import Hold
 from django_retention.plan.relations import unit_tables

@@ -11,7 +11,7 @@ from django.utils.translation import gettext_lazy
 
 from django_retention.config.durations import format_duration
 from django_retention.config.policies import Policy
-from django_retention.history.clock import seconds_of
+from django_retention.history.db import seconds_of
 from django_retention.models import Hold, Outcome, Pause, TableRun
 from django_retention.reasons import Reason
 from django_retention.status import words

@@ -10,7 +10,7 @@ from django.utils.translation import ngettext
 
 from django_retention.config.keep_last import Ranking
 from django_retention.config.policies import Policy
-from django_retention.history.clock import seconds_of
+from django_retention.history.db import seconds_of
 from django_retention.models import TableRun
 from django_retention.plan.expiry import EPOCH, current_time
 

@@ -7,15 +7,14 @@ from typing import Any
 from celery import Task, shared_task
 
 from django_retention.api import aliases_of, execute
+from django_retention.backends.choices import Choices, choices_here, routes_to
 from django_retention.backends.pinning import Route, pinned
-from django_retention.backends.pinning.choices import Choices, choices_here, routes_to
 from django_retention.config import values
 from django_retention.config.faults import Faults
 from django_retention.config.policies import Policy
 from django_retention.config.settings import read_options, read_policies
-from django_retention.history import drains
-from django_retention.history.origin import Origin
-from django_retention.history.stops import last_stop
+from django_retention.history import Origin, drains
+from django_retention.history.drains import last_stop
 from django_retention.worker import (
     cancel_on_soft_limit,
     default_duration,

@@ -13,7 +13,7 @@ from django.test.utils import CaptureQueriesContext
 from django_retention import prune
 from django_retention.api import execute
 from django_retention.engine.run import Watcher
-from django_retention.history.origin import Origin
+from django_retention.history import Origin
 from django_retention.history.reading import live_runs, recent_runs
 from django_retention.models import Hold, Outcome, PruneRun, TableRun
 from tests.core.helpers import ago, fill, labels, left, policy, prune_root

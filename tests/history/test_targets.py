@@ -16,7 +16,7 @@ from django.db.models.signals import post_delete
 
 from django_retention import PruneError, aprune, prune
 from django_retention.api import execute
-from django_retention.backends.pinning.choices import choices_here, routes_to
+from django_retention.backends.choices import choices_here, routes_to
 from django_retention.engine import handler
 from django_retention.engine.run import Watcher
 from django_retention.history import controls

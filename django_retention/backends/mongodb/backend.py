@@ -1,15 +1,18 @@
 """MongoDB, on pymongo, through either django-mongodb-backend or djongo."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
+from django.db import DatabaseError
 from django.utils.translation import gettext as _
+from pymongo.errors import PyMongoError
 
 from django_retention.backends import strategy_refusal
 from django_retention.backends.base import Backend, Pruner
 from django_retention.backends.mongodb.pruner import MongoPruner
 from django_retention.backends.mongodb.replicas import replica_lag
-from django_retention.backends.mongodb.server import Server
+from django_retention.backends.mongodb.server import Server, translating_errors
 from django_retention.backends.mongodb.standalone import StandalonePruner
 from django_retention.backends.mongodb.store import MongoStore
 from django_retention.backends.mongodb.ttl import TtlPruner
@@ -20,6 +23,8 @@ from django_retention.plan.plans import Plan
 
 
 class MongoDB(Backend):
+    is_schemaless = True
+
     def check_can_commit(self) -> None:
         super().check_can_commit()
         if getattr(self.connection, "in_atomic_block_mongo", False):
@@ -29,6 +34,27 @@ class MongoDB(Backend):
 
     def recover(self) -> None:
         """pymongo replaces broken connections by itself."""
+
+    @contextmanager
+    def on_the_primary(self) -> Iterator[None]:
+        """An alias may prefer secondaries, and Django's queries cannot say otherwise."""
+        server = Server(self.connection)
+        name = "connection" if server.is_djongo else "database"
+        primary = server.database
+        theirs = getattr(self.connection, name)
+        setattr(self.connection, name, primary)
+        try:
+            yield
+        finally:
+            setattr(self.connection, name, theirs)
+
+    @contextmanager
+    def giving_way(self) -> Iterator[None]:
+        try:
+            with translating_errors(), self.on_the_primary():
+                yield
+        except PyMongoError as error:  # the engine lets some out unwrapped, such as BulkWriteError
+            raise DatabaseError(str(error)) from error
 
     def now(self) -> datetime:
         moment: datetime = Server(self.connection).hello["localTime"]

@@ -1,9 +1,9 @@
 """MySQL and MariaDB, on InnoDB."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import cache, cached_property
 from threading import Event
 from typing import Any
 
@@ -13,7 +13,8 @@ from django.utils.translation import gettext as _
 from django_retention.backends.base import Busy
 from django_retention.backends.mysql import catalogue, replicas
 from django_retention.backends.mysql.cascades import MySQLCascadeCheck
-from django_retention.backends.pinning import second_connection
+from django_retention.backends.mysql.pinning import MySQLPin
+from django_retention.backends.pinning import Execute, second_connection
 from django_retention.backends.rows.store import Referenced
 from django_retention.backends.sql.backend import SqlBackend
 from django_retention.backends.sql.dialect import IndexUnavailable, Sql, ordering_index
@@ -48,6 +49,7 @@ SHORTEST_WAIT = [1, 1]  # seconds; MySQL has nothing finer
 class MySQL(SqlBackend):
     # Longer IN lists outgrow range_optimizer_max_mem_size, and then scan the table.
     most_params = 10_000
+    pin_class = MySQLPin
     cascade_check = MySQLCascadeCheck
 
     def __init__(self, connection: Any) -> None:
@@ -136,6 +138,25 @@ class MySQL(SqlBackend):
         finally:
             if self.connection.connection and self.connection.is_usable():
                 self.execute(Sql(SET_TIMEOUTS, saved))
+
+    @contextmanager
+    def short_lock_waits(self) -> Iterator[None]:
+        """A read waits only for its table, which it can limit without `session`'s round trips."""
+        select = "SELECT /*+ SET_VAR(lock_wait_timeout = 1) */"
+        if self.connection.mysql_is_mariadb:
+            select = "SET STATEMENT lock_wait_timeout = 1 FOR SELECT"
+        with ExitStack() as stack:
+            open_session = cache(lambda: stack.enter_context(self.session()))
+
+            def limit(execute: Execute, sql: str, *rest: Any) -> Any:
+                if sql.startswith(("INSERT ", "UPDATE ", "DELETE ")):
+                    open_session()
+                elif sql.startswith("SELECT ") and " FROM " in sql:
+                    sql = select + sql.removeprefix("SELECT")
+                return execute(sql, *rest)
+
+            with self.connection.execute_wrapper(limit):
+                yield
 
     @contextmanager
     def transaction(self, *, durable: bool) -> Iterator[None]:

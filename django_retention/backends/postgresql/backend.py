@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Event
 from typing import Any
 
@@ -15,6 +15,7 @@ from django_retention.backends.base import Busy, Pruner
 from django_retention.backends.postgresql import aggregates, catalogue, indexes, row_security
 from django_retention.backends.postgresql.cascades import PostgreSQLCascadeCheck
 from django_retention.backends.postgresql.partitions import PartitionPruner
+from django_retention.backends.postgresql.pinning import PostgreSQLPin, run_after
 from django_retention.backends.postgresql.replicas import LagMeter
 from django_retention.backends.postgresql.store import PostgreSQLStore
 from django_retention.backends.rehearsal import Rehearsal
@@ -61,6 +62,7 @@ FLUSH = "SELECT lo_unlink(lo_create(0))"
 class PostgreSQL(SqlBackend):
     most_params = 100_000  # they travel as arrays
     store_class = PostgreSQLStore
+    pin_class = PostgreSQLPin if is_psycopg3 else None
     cascade_check = PostgreSQLCascadeCheck
 
     def __init__(self, connection: Any) -> None:
@@ -173,6 +175,11 @@ class PostgreSQL(SqlBackend):
 
     def setback(self, error: DatabaseError) -> type[Exception] | None:
         return SETBACKS.get(getattr(error.__cause__, "sqlstate", ""))
+
+    @contextmanager
+    def short_lock_waits(self) -> Iterator[None]:
+        with self.connection.execute_wrapper(partial(run_after, SETTINGS)):
+            yield
 
     @contextmanager
     def session(self) -> Iterator[None]:

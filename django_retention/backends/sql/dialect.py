@@ -9,6 +9,7 @@ from typing import Any
 
 from django.db import DatabaseError
 from django.db.backends.utils import names_digest
+from django.db.transaction import atomic
 from django.utils.translation import gettext as _
 
 from django_retention.backends.base import Backend
@@ -161,6 +162,23 @@ class Dialect(Backend):
         # Django's own call runs the health check, and an engine such as django-tenants' chooses
         # the schema in it. The debug wrapper is dropped, or its log would hold every key.
         return self.connection.make_cursor(self.connection.cursor().cursor)
+
+    def on_the_primary(self) -> AbstractContextManager[None]:
+        return on_target(self.connection)
+
+    @contextmanager
+    def giving_way(self) -> Iterator[None]:
+        nested = self.connection.in_atomic_block  # as in a test, which an error must not spoil
+        with (
+            self.translating_errors(),
+            on_target(self.connection),
+            atomic(self.connection.alias) if nested else self.short_lock_waits(),
+        ):
+            yield
+
+    def short_lock_waits(self) -> AbstractContextManager[None]:
+        """For the ORM's statements, outside a transaction."""
+        return self.session()
 
     @contextmanager
     def translating_errors(self) -> Iterator[None]:

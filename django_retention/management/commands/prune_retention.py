@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from django_retention.api import execute
 from django_retention.config.options import CALL_OPTIONS
 from django_retention.engine.run import Watcher
-from django_retention.history.origin import Origin
+from django_retention.history import Origin
 from django_retention.management.prune_output import Bars, Lines, print_notices, print_summary
 from django_retention.management.terminal import cancel_on_signals, console_on
 from django_retention.reasons import Reason

@@ -11,8 +11,8 @@ from typing import Any
 
 from django.db import Error
 
-from django_retention.backends.pinning.pin import Execute, Pin
-from django_retention.plan.target import Session, Target, WrongTargetError
+from django_retention.backends.pinning import Execute, Pin
+from django_retention.plan.target import Session, Target, WrongTargetError, ask
 
 # Nothing that takes a snapshot may come before this in its transaction.
 OPENING = re.compile(r"(BEGIN; )?SET TRANSACTION [^;]*; ")
@@ -31,10 +31,18 @@ PROOF = (
     "SELECT current_setting(CASE WHEN current_database() = %s "
     f"AND current_schemas(false)::text[] = %s::text[] THEN 'role' ELSE '{NO_SUCH_SETTING}' END); "
 )
+CHANGED = """
+SELECT setting <> reset_val, current_setting('role') FROM pg_settings WHERE name = 'search_path'
+"""
 IDLE, FAILED = 0, 3  # libpq's transaction states
 
 
 class PostgreSQLPin(Pin):
+    @staticmethod
+    def changes(connection: Any, target: Target) -> tuple[bool, bool]:
+        moved, role = ask(connection, CHANGED)
+        return moved, role not in {"none", connection.settings_dict["OPTIONS"].get("assume_role")}
+
     def _run_ours(
         self, target: Target, execute: Execute, sql: str, params: Any, many: bool, context: Any
     ) -> Any:

@@ -4,7 +4,6 @@ Only choices travel. A Celery worker may well have another role than the site, b
 """
 
 from collections.abc import Iterable, Mapping
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -14,15 +13,11 @@ from django.db import connections
 from django.utils.module_loading import import_string
 from django.utils.translation import gettext as _
 
-from django_retention.backends.pinning import PINS, Route, pinned
+from django_retention.backends.pinning import Route, pin_class, pinned
 from django_retention.config.faults import Code, Refusal
-from django_retention.plan.target import Session, Target, ask, public_schema, tenant_of
+from django_retention.plan.target import Session, Target, public_schema, tenant_of
 
 Choices = Mapping[str, Mapping[str, Any]]  # JSON, by alias
-
-CHANGED = """
-SELECT setting <> reset_val, current_setting('role') FROM pg_settings WHERE name = 'search_path'
-"""
 
 
 def choices_here(aliases: Iterable[str]) -> Choices:
@@ -60,12 +55,12 @@ def _choice_on(connection: Any) -> dict[str, Any]:
     tenant = tenant_of(connection)
     if tenant and connection.schema_name != public_schema():
         choice = {"tenant": connection.schema_name, "include_public": tenant[1]}
-    if connection.vendor not in PINS or connection.connection is None:
+    if not (pin := pin_class(connection)) or connection.connection is None:
         return choice
     connection.inc_thread_sharing()
     try:
         target = Target.of(connection)
-        moved, has_role = _changes(connection, target)
+        moved, has_role = pin.changes(connection, target)
     finally:
         connection.dec_thread_sharing()
     if has_role:
@@ -74,18 +69,6 @@ def _choice_on(connection: Any) -> dict[str, Any]:
         choice |= {"database": target.database, "place": target.session.place}
         choice["search_path"] = list(target.search_path)
     return choice
-
-
-def _changes(connection: Any, target: Target) -> tuple[bool, bool]:
-    """Whether the session's place, and its role, differ from those of the settings."""
-    if connection.vendor == "postgresql":
-        moved, role = ask(connection, CHANGED)
-        return moved, role not in {"none", connection.settings_dict["OPTIONS"].get("assume_role")}
-    usual = Session(connection.settings_dict["NAME"], target.session.role)
-    if target.session.role not in {None, "NONE"} or not usual.place:
-        with closing(connection.copy()) as fresh:  # only a new session shows the defaults
-            usual = Target.of(fresh).session
-    return target.session.place != usual.place, target.session.role != usual.role
 
 
 def _route_to(alias: str, choice: Mapping[str, Any]) -> Route:

@@ -1,10 +1,21 @@
 """MySQL has no setting that is local to a transaction, so the session itself is moved."""
 
-from django_retention.backends.pinning.pin import Pin
+from contextlib import closing
+from typing import Any
+
+from django_retention.backends.pinning import Pin
 from django_retention.plan.target import MYSQL, Session, Target, WrongTargetError
 
 
 class MySQLPin(Pin):
+    @staticmethod
+    def changes(connection: Any, target: Target) -> tuple[bool, bool]:
+        usual = Session(connection.settings_dict["NAME"], target.session.role)
+        if target.session.role not in {None, "NONE"} or not usual.place:
+            with closing(connection.copy()) as fresh:  # only a new session shows the defaults
+                usual = Target.of(fresh).session
+        return target.session.place != usual.place, target.session.role != usual.role
+
     def _read(self) -> Session:
         database, role = self._query(MYSQL)
         return Session(database or "", role)
