@@ -57,8 +57,7 @@ def current_time() -> datetime:
 
 def check_host_clock(policy: Policy, ahead: timedelta) -> None:
     """The cutoff allows for a clock that is ahead. A function that reads it does not."""
-    sources = policy.filter, policy.declaration.filter, policy.declaration.protect
-    if ahead > TOLERATED_SKEW and any(callable(each) or isinstance(each, str) for each in sources):
+    if ahead > TOLERATED_SKEW and policy.has_function:
         message = _(
             "This host's clock is %s ahead of the database's, which would mislead a filter "
             "function that reads it. Correct the clock that is wrong."

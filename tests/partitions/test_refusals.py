@@ -1,5 +1,6 @@
 import pytest
 from django.core.exceptions import ImproperlyConfigured
+from django.db import connection
 from django.db.models.signals import post_delete
 
 from tests.core.helpers import connected, sql
@@ -100,6 +101,23 @@ def test_row_security(as_role):
     sql("ALTER TABLE reading ENABLE ROW LEVEL SECURITY")
     as_role()
     refused("Row security")
+
+
+@pytest.mark.databases(exclude=["pgbouncer"])
+def test_an_owner_that_the_session_has_become_detaches_at_once(as_role):
+    daily({40: 1})
+    sql(*(f"ALTER TABLE {name} OWNER TO retention_pruner" for name in ("reading", "d40")))
+    sql("GRANT ALL ON ALL TABLES IN SCHEMA public TO retention_pruner")
+    as_role()
+    comments = []
+
+    def note(execute, statement, *rest):
+        comments.append("COMMENT ON" in statement)
+        return execute(statement, *rest)
+
+    with connection.execute_wrapper(note):
+        assert outcome(run()) == (1, None)
+    assert sum(comments) == 1  # a second would mean that the server never saw our detach
 
 
 def test_an_expired_foreign_table():

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from uuid import uuid4
 
 from django_retention.backends.base import Busy
 from django_retention.backends.postgresql.partitions.claims import Claim, read_claim
@@ -24,12 +25,13 @@ WHERE inhrelid = %s AND datname = current_database() AND usesysid IS NOT NULL
 # A concurrent detach cannot share a transaction with its claim, and a claim that came first would
 # also cover a detach by hand. So the claim commits only once our detach is queued behind its lock.
 # The server decides that by itself: if we are killed, either both happen or neither does.
-COMMIT_ONCE_QUEUED = f"""{UNTIMED}DO $$
+# Ours is known by a mark in its text, which only the role that logged in may read.
+COMMIT_ONCE_QUEUED = f"""{UNTIMED}SET LOCAL ROLE NONE; DO $$
 DECLARE deadline timestamptz := clock_timestamp() + interval '1 second';
 BEGIN
     RAISE INFO '{CUE}';
-    WHILE NOT EXISTS (SELECT FROM pg_stat_activity WHERE CASE application_name
-                      WHEN '{{}}' THEN pg_backend_pid() = ANY(pg_blocking_pids(pid)) END) LOOP
+    WHILE NOT EXISTS (SELECT FROM pg_stat_activity WHERE CASE WHEN strpos(query, '{{}}') > 0
+                      THEN pg_backend_pid() = ANY(pg_blocking_pids(pid)) END) LOOP
         IF clock_timestamp() > deadline THEN RAISE lock_not_available; END IF;
         PERFORM pg_sleep(0.001), pg_stat_clear_snapshot();
     END LOOP;
@@ -122,8 +124,9 @@ class Detacher:
 
     def _hand_over(self, node: Node) -> None:
         self._current, self._resumed, self._claimed = node, False, False
-        with self._background.start_on_cue(f"{self._statement(node)} CONCURRENTLY"):
-            self._dialect.execute(Sql(COMMIT_ONCE_QUEUED.format(self._background.name)))
+        mark = f"/* {uuid4().hex} */"
+        with self._background.start_on_cue(f"{self._statement(node)} CONCURRENTLY {mark}"):
+            self._dialect.execute(Sql(COMMIT_ONCE_QUEUED.format(mark)))
         self._claimed = True
 
     def _resume(self, node: Node) -> None:

@@ -6,7 +6,6 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from queue import SimpleQueue
 from typing import Any
-from uuid import uuid4
 
 from django_retention.backends.base import Busy
 from django_retention.backends.pinning import second_connection
@@ -52,7 +51,6 @@ class Background:
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
-        self.name = f"django-retention {uuid4().hex}"
         self._stack = ExitStack()
         self._connection: Any = None
         self._thread: ThreadPoolExecutor | None = None
@@ -67,10 +65,6 @@ class Background:
             self._connection = self._stack.enter_context(
                 second_connection(self._dialect.connection)
             )
-            # The one thing by which another session can know it, whatever the role or pooler.
-            settings = self._connection.settings_dict
-            options = {**settings["OPTIONS"], "application_name": self.name}
-            self._connection.settings_dict = {**settings, "OPTIONS": options}
             self._connection.inc_thread_sharing()
         self._connection.ensure_connection()
 
