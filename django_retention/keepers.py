@@ -21,11 +21,12 @@ def attach_keepers(pruner: Pruner, backend: Backend, run: UUID) -> None:
             records.verify(table)
         archiver = Archiver(plan, records, shelf, run)
         pruner.keepers.append(archiver)
-    if plan.policy.delete_files:
+    # An archived row needs its files too, which another policy may be about to remove.
+    if plan.policy.delete_files or archiver:
         from django_retention.files.remover import FileRemover
         from django_retention.plan.file_fields import fields_in
 
         if fields_in(plan.graph):
             pruner.keepers.append(FileRemover(plan, run, archiver, pruner.notices))
-        else:
+        elif plan.policy.delete_files:
             pruner.notices.append(_("`delete_files` has no effect: no table here has a FileField."))

@@ -14,33 +14,33 @@ from django_retention.backends.records import Record, Records
 from django_retention.config.anchors import value_field
 from django_retention.config.durations import format_duration
 from django_retention.config.policies import Policy
+from django_retention.plan.edges import column_of, table_of
 from django_retention.plan.expiry import anchor_moment, current_time
 from django_retention.plan.graph import Table
-from django_retention.plan.relations import column_of, table_of
 
 
 class Ages:
     def __init__(self, label: str, policies: Sequence[Policy]) -> None:
         self._label = label
-        self._policies = policies
+        self.policies = policies
         self._oldest: dict[Policy, datetime] = {}
 
     def note(self, records: Records, table: Table, rows: Iterable[Record]) -> None:
-        policies = [each for each in self._policies if table_of(each.anchor.model) == table]
+        policies = [each for each in self.policies if table_of(each.anchor.model) == table]
         for row in rows if policies else ():
             for policy in policies:
-                value = records.plain(row.get(column_of(policy.anchor, records.connection)))
+                value = records.decode(row.get(column_of(policy.anchor, records.connection)))
                 # Infinity and the like say nothing of when.
                 with suppress(ValueError, TypeError, OverflowError):
                     moment = _moment(policy, value, records.connection)
                     self._oldest[policy] = min(moment, self._oldest.get(policy, moment))
 
     def outlook(self) -> list[str]:
-        if not self._policies:
+        if not self.policies:
             return [_("No policy in RETENTION covers %s, so the rows stay.") % self._label]
         hold = f'Hold.objects.create(model={json.dumps(self._label)}, match={{...}}, reason="...")'
-        advice = _("To keep them, place a legal hold before then, in the admin or with %s.") % hold
-        return [*map(self._when, self._policies), advice]
+        advice = _("To keep them, run this again with --hold REASON, or place a hold with %s.")
+        return [*map(self._when, self.policies), advice % hold]
 
     def _when(self, policy: Policy) -> str:
         names = {"name": policy.name, "age": format_duration(policy.max_age)}

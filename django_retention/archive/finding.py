@@ -8,11 +8,15 @@ from datetime import date
 from django.utils.translation import gettext as _
 
 from django_retention.archive.names import Name, files_folder
-from django_retention.archive.shelf import UNFINISHED, Shelf
+from django_retention.archive.overrides import Overrides
+from django_retention.archive.shelf import UNFINISHED, ArchiveError, Shelf
+from django_retention.archive.states import Migrations, installed
+from django_retention.plan.graph import Table
 
 Complain = Callable[[str], None]
 
 DAY = re.compile(r"\d{4}-\d\d-\d\d")
+LABEL = re.compile(r"\w+\.\w+")
 PACKED = re.compile(r"(.+?)(\.(zip|tar|tgz|gz|bz2|xz|zst|7z|rar))+", re.IGNORECASE)
 
 
@@ -20,6 +24,27 @@ PACKED = re.compile(r"(.+?)(\.(zip|tar|tgz|gz|bz2|xz|zst|7z|rar))+", re.IGNORECA
 class Entry:
     name: Name
     has_files: bool
+
+
+def find_folders(
+    shelf: Shelf, root: Table, migrations: Migrations, overrides: Overrides
+) -> tuple[list[str], list[str]]:
+    """Those under each name that the model has had, and those of models that nothing explains."""
+    ours, strays = [root.label], []
+    try:
+        folders = _listing(shelf, "")[0]
+    except ArchiveError:  # the credentials may reach no further than the model's folder
+        folders = [*overrides.labels, *migrations.labels_in(root.label.partition(".")[0])]
+    for folder in folders:
+        if folder in ours or not LABEL.fullmatch(folder):
+            continue
+        if label := overrides.label_for(folder):
+            models = migrations.descendants(label) or set(filter(None, [installed(label)]))
+            if root.model in models:
+                ours.append(folder)
+            elif not models:
+                strays.append(folder)
+    return ours, strays
 
 
 def find_entries(

@@ -1,16 +1,22 @@
-"""Inserts the units of one file, each whole or not at all."""
+"""Inserts the units of one file, each whole or not at all, and puts back references to them."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from threading import Event
 
 from django.utils.translation import gettext as _
 
-from django_retention.archive.reader import Contents
-from django_retention.archive.returns import Returns
-from django_retention.archive.targets import Target
-from django_retention.archive.triage import Finding, Triage, Verdict, differences, values_of
-from django_retention.backends.records import Record, Records
+from django_retention.archive.shelf import ArchiveError
+from django_retention.archive.tables import LiveTable
+from django_retention.archive.triage import LIVE, Finding, Triage, Verdict, differences
+from django_retention.archive.upgrade import Link, Rows, UpgradedFile
+from django_retention.archive.uploads import Uploads
+from django_retention.archive.values import replacement, values_of
+from django_retention.backends.records import Record, Records, Reference
+from django_retention.backends.rows.store import Row
 from django_retention.config.faults import listing
 from django_retention.engine.patience import patiently
 from django_retention.plan.graph import Table
@@ -20,25 +26,44 @@ class _Rewritten(Exception):  # noqa: N818
     """A trigger changed rows on their way in, and has been marked to be silenced."""
 
 
+def to_insert(
+    piece: Rows, triage: Triage, units: Collection[int]
+) -> Iterator[tuple[Record, list[Reference], bool]]:
+    """Each row that is not live, its references that lead nowhere, and whether it outlives them."""
+    table = piece.table
+    for unit, record in piece.rows:
+        if unit in units and not triage.is_live(table, unit, record):
+            broken = triage.broken(table, record)
+            fatal = [each for each in broken if each not in table.resetting]
+            yield record, fatal or broken, not fatal
+
+
 class Loader:
     """Lasts for a whole restore on one database."""
 
-    def __init__(self, records: Records, target_of: Callable[[str], Target], cancel: Event) -> None:
+    def __init__(
+        self, records: Records, cancel: Event, *, adapt: bool, disable_triggers: bool
+    ) -> None:
+        self.notices: dict[str, None] = {}
+        self.links = 0  # references that were put back
         self._records = records
-        self._target_of = target_of
         self._cancel = cancel
+        self._adapt = adapt
+        self._disable_triggers = disable_triggers
         self._silenced: set[Table] = set()
 
     def load(
-        self, contents: Contents, triage: Triage, groups: Sequence[list[int]], files: Returns | None
+        self, file: UpgradedFile, triage: Triage, groups: Sequence[list[int]], uploads: Uploads
     ) -> None:
         """What the database rejects is halved, down to the units that are at fault."""
-        pending = [groups]
+        parts = file.size // self._records.most_bytes_in_a_transaction + 1
+        pending = [some for first in range(parts) if (some := groups[first::parts])]
         while pending and not self._cancel.is_set():
             some = pending.pop()
             units = {unit for group in some for unit in group}
             try:
-                patiently(lambda: self._commit(contents, triage, units, files), self._cancel)  # noqa: B023
+                commit = partial(self._commit, file, triage, units, uploads)
+                self.links += patiently(commit, self._cancel)
             except _Rewritten:
                 pending.append(some)
             except self._records.rejections as error:
@@ -51,43 +76,103 @@ class Loader:
                     triage.find(unit, finding)
             else:
                 triage.inserted |= units
+        # Rows that this restore brought back may have referred to a unit that came back earlier.
+        live = {unit for unit, finding in triage.findings.items() if finding.verdict in LIVE}
+        if live and file.has_links:
+            self.links += patiently(partial(self._commit_links, file, triage, live), self._cancel)
 
-    def _commit(
-        self, contents: Contents, triage: Triage, units: set[int], files: Returns | None
-    ) -> None:
-        for piece in contents if files else ():  # first, so that no row is ever without its file
-            target = self._target_of(piece.label)
-            for unit, record in piece.rows:
-                if files and unit in units:
-                    files.put_back(target.table, record)
+    def _commit(self, file: UpgradedFile, triage: Triage, units: set[int], uploads: Uploads) -> int:
+        for piece in file if uploads.wanted else ():  # first, so that no row is without its file
+            for record, _broken, kept in to_insert(piece, triage, units):
+                if kept:
+                    uploads.put_back(piece, record)
+        links = 0
         with self._records.transaction(cyclic=triage.cyclic, silenced=self._silenced):
-            for piece in contents:
-                target = self._target_of(piece.label)
-                rows = [target.fit(record) for unit, record in piece.rows if unit in units]
-                if files:
-                    rows = [files.renamed(target.table, record) for record in rows]
-                for _columns, alike in groupby(rows, key=tuple if target.columns else bool):
-                    records = list(alike)
-                    self._records.insert(target.table, records, target.defaults(records[0]))
-                self._read_back(target, rows)
+            for piece in file:
+                self._insert(piece, to_insert(piece, triage, units), uploads)
+            for piece in file if triage.completing & units else ():
+                links += self._put_back(self._own_links(piece, triage, units))
+            return links + self._put_back_all(file, triage, units)
 
-    def _read_back(self, target: Target, rows: Sequence[Record]) -> None:
-        table, key = target.table, target.key
-        keyed = {repr(values): (values, row) for row in rows if (values := values_of(row, key))}
-        stored = self._records.find(table, key, [values for values, _row in keyed.values()])
-        changed = {
-            column
-            for live in stored
-            if (archived := keyed.get(repr(values_of(live, key))))
-            for column in differences(archived[1], live)
-        }
-        if changed and len(stored) == len(rows) == len(keyed):
-            if table not in self._silenced and self._records.rewrites_inserts(table):
-                self._silenced.add(table)
-                raise _Rewritten
-            message = _(
-                "The database stored other values in %(columns)s of %(table)s than the archive "
-                "holds: a trigger changed them, or the column has another type now."
+    def _commit_links(self, file: UpgradedFile, triage: Triage, units: set[int]) -> int:
+        with self._records.transaction(cyclic=False, silenced=()):
+            return self._put_back_all(file, triage, units)
+
+    def _insert(
+        self, piece: Rows, rows: Iterable[tuple[Record, list[Reference], bool]], uploads: Uploads
+    ) -> None:
+        records, reset = [], set()
+        for record, broken, kept in rows:
+            if kept:
+                values = uploads.new_names(piece, record)
+                for reference in broken:
+                    values |= self._placeholder(reference)
+                    reset |= {*reference.columns}
+                edited = self._records.edited(record, {}, values) if values else record
+                records.append(piece.conversion.complete(edited))
+        for _columns, alike in groupby(records, key=tuple if piece.table.columns else bool):
+            self._records.insert(piece.table.table, list(alike))
+        self._read_back(piece.table, records, reset | piece.conversion.filled)
+
+    def _placeholder(self, reference: Reference) -> Record:
+        return dict.fromkeys(reference.columns, replacement(self._records, reference.field))
+
+    def _own_links(self, piece: Rows, triage: Triage, units: set[int]) -> Iterator[Link]:
+        """Those of live rows that an earlier restore may have reset."""
+        table = piece.table
+        for unit, record in piece.rows if table.resetting else ():
+            key = values_of(record, table.key)
+            if key and unit in units and triage.is_live(table, unit, record):
+                broken = triage.broken(table, record)
+                for each in table.resetting:
+                    if each not in broken and (values := values_of(record, each.columns)):
+                        lost = dict(zip(each.columns, values, strict=True))
+                        if lost != (new := self._placeholder(each)):
+                            yield Link(unit=unit, table=table, key=key, lost=lost, placeholder=new)
+
+    def _put_back_all(self, file: UpgradedFile, triage: Triage, units: set[int]) -> int:
+        return sum(
+            self._put_back(
+                link for link in links if link.unit in units and triage.may_put_back(link)
             )
-            names = {"columns": listing(sorted(changed)), "table": table.label}
-            target.notices[message % names] = None
+            for links in file.links()
+        )
+
+    def _put_back(self, links: Iterable[Link]) -> int:
+        alike: defaultdict[str, list[Link]] = defaultdict(list)
+        for link in links:
+            alike[json.dumps([link.lost, link.placeholder])].append(link)
+        replaced = 0
+        for same in alike.values():
+            first, keys = same[0], [link.key for link in same]
+            place = first.table.table, first.table.key, keys
+            replaced += self._records.replace(*place, first.placeholder, first.lost)
+        return replaced
+
+    def _read_back(self, table: LiveTable, rows: Sequence[Record], ignored: set[str]) -> None:
+        keyed: dict[str, tuple[Row, Record]] = {
+            repr(values): (values, row) for row in rows if (values := values_of(row, table.key))
+        }
+        changed, stored = set[str](), 0
+        for live in self._records.find(table.table, table.key, [v for v, _row in keyed.values()]):
+            stored += 1
+            if archived := keyed.get(repr(values_of(live, table.key))):
+                changed.update(differences(archived[1], live, ignored))
+        if not changed or not stored == len(rows) == len(keyed):
+            return
+        message = _(
+            "The database stored other values in %(columns)s of %(table)s than the archive "
+            "holds: a trigger changed them, or the column has another type now."
+        )
+        message %= {"columns": listing(sorted(changed)), "table": table.label}
+        if table.table not in self._silenced and self._records.rewrites_inserts(table.table):
+            if self._disable_triggers:
+                self._silenced.add(table.table)
+                raise _Rewritten
+            if not self._adapt:
+                hint = _(
+                    "That was undone. --disable-triggers loads the rows with the table's BEFORE "
+                    "INSERT triggers off, and --adapt accepts the new values."
+                )
+                raise ArchiveError(f"{message} {hint}")
+        self.notices[message] = None

@@ -2,19 +2,19 @@
 
 import gzip
 import json
-import shutil
 import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from tempfile import TemporaryFile
-from typing import IO, cast
+from typing import IO, Any, cast
 from zipfile import BadZipFile, ZipFile
 
 from django.utils.translation import gettext as _
 
 from django_retention.archive.names import VERSION, Name
+from django_retention.archive.origin import Origin
 from django_retention.archive.shelf import ArchiveError, Shelf
+from django_retention.archive.storages import downloaded
 from django_retention.backends.records import Record
 
 GZIP_MAGIC = b"\x1f\x8b"
@@ -22,35 +22,39 @@ ZIP_MAGIC = b"PK"
 MOST_WRAPPINGS = 3
 PIECE_ROWS = 1000
 PIECE_BYTES = 4 * 2**20
-MOST_BYTES_REMEMBERED = 16 * 2**20
+MOST_BYTES_REMEMBERED = 2 * 2**20  # parsed, they take ten times as much
 
 
 @dataclass(frozen=True)
 class Piece:
-    """Neighbouring lines of one table."""
+    """Neighbouring lines of one table and one kind. Those of a SQL table have the same columns."""
 
     label: str
     rows: list[tuple[int, Record]]  # each with its unit
+    changed: bool = False  # if so, each holds the `key`, `from` and `to` of a reference
 
 
 @contextmanager
 def opened(shelf: Shelf, name: Name) -> Iterator["Contents"]:
-    if name.version != VERSION:
-        message = _("its format is version %(theirs)s, and this release reads %(ours)s.")
+    if not 1 <= name.version <= VERSION:
+        message = _("its format is version %(theirs)s, and this release reads up to %(ours)s.")
         raise ArchiveError(message % {"theirs": name.version, "ours": VERSION})
-    with TemporaryFile() as local:
-        with shelf.storage.open(name.path) as stored:
-            shutil.copyfileobj(stored, local)
-        yield Contents(local, name.rows)
+    with downloaded(shelf.storage, name.path) as local:
+        yield Contents(cast("IO[bytes]", local.file), name.rows, uniform=name.vendor != "mongodb")
 
 
 class Contents:
     """Can be gone through many times. Going to the end shows whether the file is whole."""
 
-    def __init__(self, file: IO[bytes], rows: int) -> None:
+    def __init__(self, file: IO[bytes], rows: int, *, uniform: bool) -> None:
         self._file = file
         self._rows = rows
+        self._uniform = uniform
+        self.size = 0  # unpacked. It is known after one pass.
         self._remembered: list[Piece] | None = None
+        with closing(self._lines()) as lines:
+            first = next(lines, None)
+        self.origin = Origin.parse(_parse(first, 1)[0].get("origin")) if first else None
 
     def __iter__(self) -> Iterator[Piece]:
         return self._read() if self._remembered is None else iter(self._remembered)
@@ -58,24 +62,28 @@ class Contents:
     def _read(self) -> Iterator[Piece]:
         remembered: list[Piece] = []
         piece, size, total = Piece("", []), 0, 0
+        kind: object = None
         for number, line in enumerate(self._lines(), 1):
-            label, unit, record = _parse(line, number)
+            members, label, record = _parse(line, number)
+            changed = "row" not in members
+            columns = tuple(record["from"] if changed else record if self._uniform else ())
             full = len(piece.rows) >= PIECE_ROWS or size >= PIECE_BYTES
-            if full or label != piece.label:
+            if full or kind != (label, changed, columns):
                 if piece.rows:
                     yield piece
-                piece, size = Piece(label, []), 0
+                piece, size, kind = Piece(label, [], changed), 0, (label, changed, columns)
                 remembered.append(piece)
-            piece.rows.append((unit, record))
+            piece.rows.append((members["unit"], record))
             size, total = size + len(line), total + len(line)
             if total > MOST_BYTES_REMEMBERED:
                 remembered.clear()
         if piece.rows:
             yield piece
+        self.size = total
         if total <= MOST_BYTES_REMEMBERED:
             self._remembered = remembered
 
-    def _lines(self) -> Iterator[bytes]:
+    def _lines(self) -> Generator[bytes, None, None]:
         found = 0
         try:
             with ExitStack() as stack:
@@ -109,12 +117,18 @@ def _unwrapped(file: IO[bytes], stack: ExitStack) -> IO[bytes]:
     return file
 
 
-def _parse(line: bytes, number: int) -> tuple[str, int, Record]:
+def _parse(line: bytes, number: int) -> tuple[dict[str, Any], str, Record]:
+    """The whole line, its table, and its row or its change."""
     cause = _("it needs `table`, `unit` and `row`")
     try:
-        match json.loads(line):
-            case {"table": str(label), "unit": int(unit), "row": dict(record)} if label and record:
-                return label, unit, record
+        match members := json.loads(line):
+            case {"table": str(label), "unit": int(), "row": dict(record)} if label and record:
+                return members, label, record
+            case {
+                "unit": int(),
+                "changed": {"table": str(label), "key": dict(), "from": dict(), "to": dict()},
+            } if "row" not in members:
+                return members, label, members["changed"]
     except ValueError as error:
         cause = str(error)
     message = _("line %(number)s is truncated or damaged (%(cause)s).")

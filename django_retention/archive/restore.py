@@ -1,75 +1,119 @@
 """Loads a model's archive back, file by file."""
 
+import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from datetime import date
 from threading import Event
+from typing import Any
 
 from django.conf import settings
 from django.utils.translation import gettext as _
 
 from django_retention.archive.ages import Ages
-from django_retention.archive.finding import Entry, find_entries
+from django_retention.archive.finding import Entry, find_entries, find_folders
+from django_retention.archive.holding import Holder
 from django_retention.archive.ledger import Ledger
-from django_retention.archive.loader import Loader
-from django_retention.archive.names import files_folder
+from django_retention.archive.loader import Loader, to_insert
+from django_retention.archive.matching import Match
+from django_retention.archive.names import Name, files_folder, schema_tag
+from django_retention.archive.origin import Origin
+from django_retention.archive.overrides import Overrides
 from django_retention.archive.reader import opened
-from django_retention.archive.returns import Returns
 from django_retention.archive.shelf import ArchiveError, Shelf
-from django_retention.archive.targets import Target, find_table
-from django_retention.archive.triage import Finding, Triage, Verdict
+from django_retention.archive.states import Migrations
+from django_retention.archive.triage import FAILURES, LIVE, Finding, Triage, Verdict
+from django_retention.archive.upgrade import UpgradedFile, Upgrader
+from django_retention.archive.uploads import Uploads
 from django_retention.backends import backend_for
-from django_retention.backends.records import records_for
+from django_retention.backends.records import Reference, records_for
 from django_retention.config.faults import Refusal
+from django_retention.plan.edges import column_of
 from django_retention.plan.graph import Table
+from django_retention.plan.target import Target
 
-QUIET = {Verdict.PRESENT, Verdict.REPEATED}
+QUIET = {Verdict.PRESENT, Verdict.REPEATED, Verdict.UNMATCHED}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    since: date = date.min
+    until: date = date.max
+    run: str | None = None
+    database: str | None = None
+    from_database: str | None = None
+    from_schema: str | None = None
+    assume_schema: bool = False
+    match: dict[str, Any] | None = None
+    overrides: Overrides = field(default_factory=Overrides)
+    complete: bool = False
+    disable_triggers: bool = False
+    dry_run: bool = False
 
 
 @dataclass(kw_only=True)
 class Restore:
     root: Table
     shelf: Shelf
+    options: Options
+    migrations: Migrations
     ages: Ages
+    holder: Holder | None
     warn: Callable[[str], None]
     cancel: Event
-    since: date = date.min
-    until: date = date.max
-    run: str | None = None
-    database: str | None = None
-    adapt: bool = False
-    dry_run: bool = False
 
     files: int = 0
     failures: int = 0
     restored: Counter[Table] = field(default_factory=Counter)
     left: Counter[Verdict] = field(default_factory=Counter)  # rows of the root table
+    # Rows whose reference led nowhere, by whether they came back without it.
+    broken: Counter[tuple[Table, Reference, bool]] = field(default_factory=Counter)
+    links: int = 0  # references to restored rows, of which
+    links_back: int = 0
+    missing_uploads: Counter[str] = field(default_factory=Counter)
+    other_schemas: int = 0  # files
+    other_databases: Counter[str] = field(default_factory=Counter)
+    strays: list[str] = field(default_factory=list)  # folders of models that nothing explains
 
     def execute(self) -> None:
-        entries = find_entries(self.shelf, self.root.label, self.since, self.until, self.fail)
         destinations: dict[str, _Destination] = {}
         with ExitStack() as stack:
-            for entry in entries:
+            for entry in self._entries():
                 if self.cancel.is_set():
                     return
-                if self.run not in {None, entry.name.run}:
+                if self.options.run not in {None, entry.name.run}:
                     continue
-                self.files += 1
-                alias = self.database or entry.name.database
+                alias = self.options.database or entry.name.database
+                counted = self.files
                 try:
                     if alias not in destinations:
                         destinations[alias] = _Destination(self, alias, stack)
                     destinations[alias].load(entry)
                 except Exception as error:
                     ours = isinstance(error, ArchiveError | Refusal)
-                    cause = str(error) if ours else f"{type(error).__name__}: {error}"
+                    cause = (
+                        str(error)
+                        if ours
+                        else f"{type(error).__name__}: {str(error) or error.__cause__}"
+                    )
+                    self.files = counted + 1
                     self.fail(f"{entry.name.path}: {cause}")
 
     def fail(self, message: str) -> None:
         self.failures += 1
         self.warn(message)
+
+    def _entries(self) -> Iterator[Entry]:
+        options = self.options
+        labels, self.strays = find_folders(
+            self.shelf, self.root, self.migrations, options.overrides
+        )
+        each = [
+            find_entries(self.shelf, f, options.since, options.until, self.fail) for f in labels
+        ]
+        return iter(heapq.merge(*each, key=lambda entry: entry.name.written, reverse=True))
 
 
 class _Destination:
@@ -77,48 +121,122 @@ class _Destination:
         if alias not in settings.DATABASES:
             message = _("it came from `%s`, which DATABASES lacks. Name another with --database.")
             raise ArchiveError(message % alias)
-        backend = backend_for(alias)
+        options, model = restore.options, restore.root.model
+        assert model is not None
         self._restore = restore
-        self._records = records_for(backend)
-        self._targets: dict[str, Target] = {}
+        self._records = records = records_for(backend_for(alias))
+        self._databases = {alias: Target.current(alias).database}
+        self._schema = options.from_schema or records.schema_of(restore.root)
+        self._one_of_many = len(records.schemas_with(restore.root)) > 1
+        self._match = None if options.match is None else Match(model, options.match, alias)
+        self._upgrader = Upgrader(records, restore.migrations, options.overrides)
+        self._loader = Loader(
+            records,
+            restore.cancel,
+            adapt=options.overrides.adapt,
+            disable_triggers=options.disable_triggers,
+        )
         self._said: set[str] = set()
         self._ledger = stack.enter_context(closing(Ledger()))
-        self._loader = Loader(self._records, self._target_of, restore.cancel)
-        stack.enter_context(self._records.session())
+        stack.enter_context(records.session())
 
     def load(self, entry: Entry) -> None:
-        restore, name = self._restore, entry.name
-        if name.vendor != self._records.vendor:
+        restore, name, records = self._restore, entry.name, self._records
+        if name.vendor != records.vendor:
             message = _("it holds values as %(theirs)s stores them, and the database is %(ours)s.")
-            raise ArchiveError(message % {"theirs": name.vendor, "ours": self._records.vendor})
-        triage = Triage(self._records, self._ledger, restore.root)
+            raise ArchiveError(message % {"theirs": name.vendor, "ours": records.vendor})
+        if name.schema_tag and self._schema and name.schema_tag != schema_tag(self._schema):
+            restore.other_schemas += 1
+            return
         with opened(restore.shelf, name) as contents:
-            for piece in contents:
-                target = self._target_of(piece.label)
-                triage.examine(target, [(unit, target.fit(row)) for unit, row in piece.rows])
-            groups = triage.conclude()
+            if not self._is_from_here(name, contents.origin):
+                return
+            file = UpgradedFile(self._upgrader, name, contents)
+            root, anchor = file.root()
+            if root and root != restore.root:  # the label has been that of two models
+                return
+            restore.files += 1
+            policies = restore.ages.policies
+            triage = Triage(
+                records,
+                self._ledger,
+                restore.root,
+                anchor=column_of(policies[0].anchor, records.connection) if policies else anchor,
+                matched=self._match.units(records, file) if self._match else None,
+                complete=restore.options.complete,
+            )
+            groups = triage.decide(file)
             try:
-                if restore.dry_run:
-                    triage.inserted = {unit for group in groups for unit in group}
-                elif groups:
-                    place = restore.shelf, files_folder(name.batch), self._records.connection
-                    files = Returns(*place) if entry.has_files else None
-                    self._loader.load(contents, triage, groups, files)
+                self._load(entry, file, triage, groups)
             finally:
                 triage.remember()
+                self._count(file, triage)
                 self._report(name.path, triage)
-            for piece in contents if triage.inserted else ():
-                rows = (row for unit, row in piece.rows if unit in triage.inserted)
-                restore.ages.note(self._records, self._target_of(piece.label).table, rows)
+
+    def _is_from_here(self, name: Name, origin: Origin | None) -> bool:
+        restore = self._restore
+        if origin is None:
+            if self._one_of_many and not (name.schema_tag or restore.options.assume_schema):
+                message = _(
+                    "it does not say which schema its rows came from, and several have %(table)s. "
+                    "If they belong here, say --run %(run)s --assume-schema."
+                )
+                raise ArchiveError(message % {"table": restore.root.label, "run": name.run})
+            return True
+        if name.database in settings.DATABASES and name.database not in self._databases:
+            self._databases[name.database] = Target.current(name.database).database
+        ours = {
+            self._databases.get(alias) for alias in (name.database, self._records.connection.alias)
+        }
+        wanted = restore.options.from_database
+        if origin.database not in ({wanted} if wanted else ours):
+            restore.other_databases[origin.database] += 1
+            return False
+        if self._schema and origin.schema != self._schema:
+            restore.other_schemas += 1
+            return False
+        return True
+
+    def _load(
+        self, entry: Entry, file: UpgradedFile, triage: Triage, groups: list[list[int]]
+    ) -> None:
+        restore, units = self._restore, {unit for group in groups for unit in group}
+        if restore.options.dry_run:
+            triage.inserted = units
+            return
+        live = {unit for unit, finding in triage.findings.items() if finding.verdict in LIVE}
+        if restore.holder and (units or live):
+            as_archived = not triage.has_broken and not live and not triage.completing
+            restore.holder.hold(self._records, file, units | live, as_archived=as_archived)
+        folder = files_folder(entry.name.batch) if entry.has_files and units else None
+        uploads = Uploads(restore.shelf, folder, wanted=self._upgrader.has_file_fields)
+        links = self._loader.links
+        try:
+            self._loader.load(file, triage, groups, uploads)
+        finally:
+            restore.links_back += self._loader.links - links
+            restore.missing_uploads += uploads.missing
+
+    def _count(self, file: UpgradedFile, triage: Triage) -> None:
+        restore = self._restore
+        for piece in file if triage.inserted else ():
+            table, rows = piece.table.table, []
+            for record, broken, kept in to_insert(piece, triage, triage.inserted):
+                restore.broken.update((table, reference, kept) for reference in broken)
+                rows += [record] * kept
+            restore.restored += Counter({table: len(rows)})
+            restore.ages.note(self._records, table, rows)
+        if fresh := triage.inserted - triage.completing:
+            restore.links += sum(link.unit in fresh for links in file.links() for link in links)
 
     def _report(self, path: str, triage: Triage) -> None:
         restore = self._restore
-        for unit in triage.inserted:
-            restore.restored.update(triage.rows[unit])
+        restore.left[Verdict.PRESENT] += sum(
+            triage.roots[unit] for unit in triage.completing.difference(triage.findings)
+        )
         alike: defaultdict[tuple[Verdict, str], list[tuple[Finding, int]]] = defaultdict(list)
         for unit, finding in triage.findings.items():
-            rows = triage.rows[unit][restore.root]
-            restore.left[finding.verdict] += rows
+            restore.left[finding.verdict] += (rows := triage.roots[unit])
             if finding.verdict not in QUIET:
                 alike[finding.verdict, finding.cause].append((finding, rows))
         for (verdict, cause), found in alike.items():
@@ -128,14 +246,8 @@ class _Destination:
                 "cause": cause,
                 "example": found[0][0].example,
             }
-            (restore.fail if verdict is Verdict.REFUSED else restore.warn)(message)
-        for notice in (each for target in self._targets.values() for each in target.notices):
+            (restore.fail if verdict in FAILURES else restore.warn)(message)
+        for notice in self._upgrader.notices | self._loader.notices:
             if notice not in self._said:
                 self._said.add(notice)
                 restore.warn(f"{path}: {notice}")
-
-    def _target_of(self, label: str) -> Target:
-        if label not in self._targets:
-            table = find_table(label)
-            self._targets[label] = Target(self._records, table, adapt=self._restore.adapt)
-        return self._targets[label]

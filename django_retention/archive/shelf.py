@@ -10,10 +10,12 @@ from django.core.files import File
 from django.core.files.storage import FileSystemStorage, storages
 from django.utils.translation import gettext as _
 
+from django_retention.archive.storages import is_public, list_folder
 from django_retention.config.faults import Code, Refusal
 
 UNFINISHED = ".partial"
 NOT_OTHERS = 0o770
+MOST_BYTES_IN_MEMORY = 8 * 2**20
 
 
 class ArchiveError(Exception):
@@ -24,6 +26,9 @@ class Shelf:
     def __init__(self, alias: str) -> None:
         self.alias = alias
         self.storage = storages[alias]
+        # S3 and GCS hold all of a download in memory unless they are given a limit.
+        if getattr(self.storage, "max_memory_size", None) == 0:
+            self.storage.max_memory_size = MOST_BYTES_IN_MEMORY  # type: ignore[attr-defined]
         options: Any = settings.STORAGES[alias].get("OPTIONS", {})
         # Not the FILE_UPLOAD_* settings, which are meant for a web server to read.
         self._file_mode = (options.get("file_permissions_mode") or 0o600) & NOT_OTHERS
@@ -31,9 +36,7 @@ class Shelf:
         self._prepared: Path | None = None
 
     def check_private(self) -> None:
-        parameters = getattr(self.storage, "object_parameters", None) or {}
-        acl = parameters.get("ACL") or getattr(self.storage, "default_acl", None)
-        if str(acl).startswith(("public", "authenticated")):
+        if is_public(self.storage):
             message = _("The storage `%s` makes its files public.") % self.alias
             raise Refusal(Code.VALUE, message, _("Archive to a private storage."))
 
@@ -51,7 +54,7 @@ class Shelf:
     def listing(self, folder: str) -> tuple[list[str], list[str]]:
         """The folders and the files in it."""
         try:
-            return self.storage.listdir(folder)
+            return list_folder(self.storage, folder)
         except FileNotFoundError:
             return [], []
         except Exception as error:

@@ -1,7 +1,12 @@
-"""Decides which units of one file can be restored. Writes nothing to the database."""
+"""Decides which units of one file can be restored. Writes nothing to the database.
+
+A first pass over the file compares its keys with the live rows and with newer files. A second
+follows its references: a row whose target is absent is reset or left out as its relation says,
+or else keeps its unit out. Only a fingerprint of each key stays in memory.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
@@ -9,8 +14,9 @@ from django.utils.translation import gettext as _
 
 from django_retention.archive.groups import Groups
 from django_retention.archive.ledger import Fate, Ledger
-from django_retention.archive.reader import PIECE_ROWS
-from django_retention.archive.targets import Target
+from django_retention.archive.tables import LiveTable
+from django_retention.archive.upgrade import Link, Rows
+from django_retention.archive.values import fingerprint, values_of
 from django_retention.backends.records import Record, Records, Reference
 from django_retention.backends.rows.store import Row
 from django_retention.plan.graph import Table
@@ -21,12 +27,15 @@ class Verdict(IntEnum):
 
     REFUSED = auto()
     PRESENT = auto()
+    CHANGED = auto()  # it is live, with other values
     REPEATED = auto()
     OLDER = auto()
-    TAKEN = auto()
+    CONFLICT = auto()  # another row has its key
+    UNMATCHED = auto()
 
 
-FATES = {Verdict.PRESENT: Fate.LIVE, Verdict.REPEATED: None}
+LIVE = {Verdict.PRESENT, Verdict.CHANGED}
+FAILURES = {Verdict.REFUSED, Verdict.CONFLICT}
 
 
 @dataclass(frozen=True)
@@ -36,155 +45,299 @@ class Finding:
     example: str = ""
 
 
-def values_of(record: Record, columns: Sequence[str]) -> Row | None:
-    values = tuple(map(record.get, columns))
-    return None if not values or None in values else values
-
-
-def differences(archived: Record, live: Record) -> list[str]:
-    return [name for name, value in archived.items() if repr(live.get(name)) != repr(value)]
+def differences(archived: Record, live: Record, ignored: Collection[str]) -> list[str]:
+    return [
+        name
+        for name, value in archived.items()
+        if name not in ignored and repr(live.get(name)) != repr(value)
+    ]
 
 
 class Triage:
-    def __init__(self, records: Records, ledger: Ledger, root: Table) -> None:
+    def __init__(
+        self,
+        records: Records,
+        ledger: Ledger,
+        root: Table,
+        *,
+        anchor: str | None,
+        matched: Collection[int] | None,
+        complete: bool,
+    ) -> None:
         self._records = records
         self._ledger = ledger
         self._root = root
+        self._anchor = anchor
+        self._matched = matched
+        self._complete = complete
         self.findings: dict[int, Finding] = {}
-        self.rows: defaultdict[int, Counter[Table]] = defaultdict(Counter)
+        self.roots: Counter[int] = Counter()  # each unit's rows in the root table
+        self.completing: set[int] = set()  # live units that get back what they lack
         self.inserted: set[int] = set()
         self.cyclic = False
+        self._has_references = False
         self._order: dict[str, int] = {}
-        self._offers: dict[str, tuple[int, int | None]] = {}  # a key: its unit and its row's digest
-        self._needs: defaultdict[tuple[Table, Reference], dict[str, tuple[Row, set[int]]]]
-        self._needs = defaultdict(dict)
+        self._owners: dict[bytes, int] = {}  # the unit of each key in the file
+        self._folded: dict[bytes, int] = {}  # the same, for those that hold capitals
+        self._versions: dict[bytes, int] = {}
+        self._live: set[bytes] = set()
+        self._twins: dict[int, Finding] = {}  # units of which some child is live already
+        self._clashes: dict[int, Finding] = {}
+        self._absent: set[bytes] = set()
 
-    def examine(self, target: Target, rows: Sequence[tuple[int, Record]]) -> None:
-        table = target.table
-        self._order.setdefault(table.name, len(self._order))
-        for unit, record in rows:
-            self.rows[unit][table] += 1
-            if table == self._root and not values_of(record, target.key):
-                cause = _("without a key, a second restore would insert them again")
-                self.find(unit, Finding(Verdict.REFUSED, cause, ", ".join(target.key)))
-        for columns in (target.key, *target.uniques):
-            self._examine_key(target, columns, rows)
-        for reference in target.references:
-            needs = self._needs[table, reference]
-            for unit, record in rows:
-                if values := values_of(record, reference.columns):
-                    name = _name(reference.parent, reference.parent_columns, values)
-                    needs.setdefault(name, (values, set()))[1].add(unit)
-
-    def conclude(self) -> list[list[int]]:
+    def decide(self, file: Iterable[Rows]) -> list[list[int]]:
         """The units to insert. Those that refer to each other are in one list."""
-        dependents: defaultdict[int, list[tuple[int, Finding]]] = defaultdict(list)
-        for (table, reference), needs in self._needs.items():
-            position = self._order.get(reference.parent.name, -1)
-            self.cyclic |= bool(needs) and position >= self._order[table.name]
-            outside = {}
-            for name, (values, units) in needs.items():
-                owner = self._offers.get(name, (None,))[0]
-                if owner is not None and units == {owner}:
-                    continue
-                withheld = _finding(table, reference, values, _("is not being restored"))
-                fate = self._ledger.recall(name)[0]
-                if owner is not None and self._fate(owner) in {Fate.RESTORED, Fate.WITHHELD}:
-                    dependents[owner] += [(unit, withheld) for unit in units]
-                elif fate is Fate.WITHHELD:
-                    for unit in units:
-                        self.find(unit, withheld)
-                elif reference.enforced and fate is not Fate.RESTORED:
-                    outside[name] = values, units
-            self._look_outside(table, reference, outside)
-        pending = list(self.findings)
-        while pending:
-            for unit, finding in dependents.pop(pending.pop(), ()):
-                self.find(unit, finding)
-                pending.append(unit)
-        groups = Groups()
-        for owner, others in dependents.items():
-            for unit, _withheld in others:
-                groups.join(unit, owner)
+        for piece in file:
+            self._examine(piece)
+        if self._complete:
+            self.completing = {u for u, each in self.findings.items() if each.verdict in LIVE}
+            self.findings = {u: f for u, f in self.findings.items() if u not in self.completing}
+        twins = {unit: each for unit, each in self._twins.items() if unit not in self.completing}
+        for unit, finding in (twins | self._clashes).items():
+            self.find(unit, finding)
+        groups, before = Groups(), None
+        # What is left out can in turn be the target of rows that were passed already.
+        while len(self.findings) < len(self.roots) and before != self._progress():
+            groups, before = Groups(), self._progress()
+            dependents: defaultdict[int, dict[int, Finding]] = defaultdict(dict)
+            for piece in file if self._has_references else ():
+                for reference in piece.table.references:
+                    self._follow(piece, reference, groups, dependents)
+            pending = [u for u in dependents if self._fate(u) is Fate.WITHHELD]
+            while pending:
+                for unit, finding in dependents.pop(pending.pop(), {}).items():
+                    self.find(unit, finding)
+                    pending.append(unit)
         together: defaultdict[Hashable, list[int]] = defaultdict(list)
-        for unit in self.rows:
+        for unit in self.roots:
             if unit not in self.findings:
                 together[groups.leader(unit)].append(unit)
         return list(together.values())
+
+    @property
+    def has_broken(self) -> bool:
+        return bool(self._absent)
 
     def find(self, unit: int, finding: Finding) -> None:
         if unit not in self.findings or finding.verdict > self.findings[unit].verdict:
             self.findings[unit] = finding
 
+    def is_live(self, table: LiveTable, unit: int, record: Record) -> bool:
+        """Whether a row of a unit that is being completed needs no insert."""
+        if unit not in self.completing:
+            return False
+        values = values_of(record, table.key)
+        return not values or fingerprint(table.table, table.key, values) in self._live
+
+    def broken(self, table: LiveTable, record: Record) -> list[Reference]:
+        """The row's references whose targets will not be there."""
+        return [
+            reference
+            for reference in (table.references if self._absent else ())
+            if (values := values_of(record, reference.columns))
+            and fingerprint(reference.parent, reference.parent_columns, values) in self._absent
+        ]
+
+    def may_put_back(self, link: Link) -> bool:
+        """A unit that was live all along may have lost the reference in the ordinary way."""
+        fate = self._ledger.fate(fingerprint(link.table.table, link.table.key, link.key))
+        wanted = link.unit not in self.findings or fate is Fate.RESTORED
+        return wanted and fate is not Fate.WITHHELD and not self.broken(link.table, link.lost)
+
     def remember(self) -> None:
-        self._ledger.record(
-            (name, fate, digest)
-            for name, (unit, digest) in self._offers.items()
+        fates = (
+            (name, fate)
+            for name, unit in self._owners.items()
+            if (name not in self._live and name not in self._absent) or unit in self.findings
             if (fate := self._fate(unit, untried=Fate.WITHHELD))
         )
+        self._ledger.record(fates, self._versions)
+
+    def _progress(self) -> tuple[int, int]:
+        return len(self.findings), len(self._absent)
 
     def _fate(self, unit: int, untried: Fate = Fate.RESTORED) -> Fate | None:
         if finding := self.findings.get(unit):
-            return FATES.get(finding.verdict, Fate.WITHHELD)
+            return Fate.WITHHELD if finding.verdict in FAILURES else None
         return Fate.RESTORED if unit in self.inserted else untried
 
+    def _examine(self, piece: Rows) -> None:
+        table, is_root = piece.table, piece.table.table == self._root
+        self._has_references |= bool(table.references)
+        self._order.setdefault(table.table.name, len(self._order))
+        ignored = {*piece.conversion.filled, *(c for r in table.resetting for c in r.columns)}
+        for unit, record in piece.rows:
+            self.roots[unit] += is_root
+            if self._matched is not None and unit not in self._matched:
+                self.find(unit, Finding(Verdict.UNMATCHED))
+            if is_root:
+                self._compare_with_newer(table, unit, record, ignored)
+        rows = [row for row in piece.rows if self._matched is None or row[0] in self._matched]
+        for columns in (table.key, *table.uniques):
+            self._examine_key(table, columns, rows, ignored)
+
+    def _identity(self, table: LiveTable, record: Record, ignored: set[str]) -> list[str]:
+        """The columns in which two versions of one row agree, where a key can be used again."""
+        if table.has_random_key:
+            return list(table.key)
+        for column in (table.created_at, self._anchor):
+            if column and column in record and column not in ignored:
+                return list(dict.fromkeys([*table.key, column]))
+        return [name for name in record if name not in ignored or name in table.key]
+
+    def _compare_with_newer(
+        self, table: LiveTable, unit: int, record: Record, ignored: set[str]
+    ) -> None:
+        if not (key := values_of(record, table.key)):
+            cause = _("without a key, a second restore would insert them again")
+            self.find(unit, Finding(Verdict.REFUSED, cause, ", ".join(table.key)))
+            return
+        columns = self._identity(table, record, ignored)
+        row = fingerprint(table.table, columns, [record[name] for name in columns])
+        digest = hash(repr([item for item in record.items() if item[0] not in ignored]))
+        self._versions[row] = digest
+        if (newest := self._ledger.newest_version(row)) is not None:
+            verdict = Verdict.REPEATED if newest == digest else Verdict.OLDER
+            cause = _("a newer file has another version of the row")
+        elif self._ledger.fate(fingerprint(table.table, table.key, key)):
+            verdict, cause = Verdict.CONFLICT, _("a newer file has another row with the same key")
+        else:
+            return
+        self.find(unit, Finding(verdict, cause, _example(table.key, key)))
+
     def _examine_key(
-        self, target: Target, columns: tuple[str, ...], rows: Sequence[tuple[int, Record]]
+        self,
+        table: LiveTable,
+        columns: tuple[str, ...],
+        rows: Sequence[tuple[int, Record]],
+        ignored: set[str],
     ) -> None:
-        table = target.table
-        decides = table == self._root and columns == target.key
-        keyed = [(*row, values) for row in rows if (values := values_of(row[1], columns))]
-        live = self._live(table, columns, [values for *_row, values in keyed])
-        for unit, record, values in keyed:
-            name = _name(table, columns, values)
-            digest = hash(repr(record)) if decides else None
-            self._offers[name] = unit, digest
-            fate, newest = self._ledger.recall(name)
-            if decides and newest is not None:
-                verdict, cause = Verdict.OLDER, _("a newer file has another version of the row")
-                verdict = Verdict.REPEATED if newest == digest else verdict
-            elif decides and name in live:
-                verdict, cause = Verdict.TAKEN, _("a live row has the same key and other values")
-                verdict = verdict if differences(record, live[name]) else Verdict.PRESENT
-            elif name in live or fate is Fate.RESTORED:
-                verdict, cause = Verdict.REFUSED, _("a live row of %s has the same unique value")
-                cause %= table.label
-            else:
+        is_key = columns == table.key
+        decides = is_key and table.table == self._root
+        keyed = {}
+        for unit, record in rows:
+            if values := values_of(record, columns):
+                name = fingerprint(table.table, columns, values)
+                keyed[name], self._owners[name] = (unit, record, values), unit
+                if (folded := _fold(values)) != values:
+                    self._folded[fingerprint(table.table, columns, folded)] = unit
+        taken = _("a live row of %s has the same unique value") % table.label
+        for name, live in self._find(table.table, columns, [each[2] for each in keyed.values()]):
+            if name not in keyed:
                 continue
-            self.find(unit, Finding(verdict, cause, _example(columns, values)))
+            unit, record, values = keyed.pop(name)
+            example, changed = _example(columns, values), differences(record, live, ignored)
+            self._live.add(name)
+            if not decides:
+                same_row = not changed if is_key else not {*changed} & {*table.key}
+                found = self._twins if same_row else self._clashes
+                found.setdefault(unit, Finding(Verdict.REFUSED, taken, example))
+            elif not changed:
+                self.find(unit, Finding(Verdict.PRESENT))
+            elif {*changed} & {*self._identity(table, record, ignored)}:
+                if self._verdict(unit) not in {Verdict.REPEATED, Verdict.OLDER}:
+                    cause = _("a live row has the same key and other values, and is another row")
+                    self.find(unit, Finding(Verdict.CONFLICT, cause, example))
+            else:
+                cause = _("a live row has the same key and other values")
+                self.find(unit, Finding(Verdict.CHANGED, cause, example))
+        for name, (unit, _record, values) in () if decides else keyed.items():
+            if self._ledger.fate(name) is Fate.RESTORED:  # in a dry run
+                finding = Finding(Verdict.REFUSED, taken, _example(columns, values))
+                self._clashes.setdefault(unit, finding)
 
-    def _look_outside(
-        self, table: Table, reference: Reference, needs: dict[str, tuple[Row, set[int]]]
+    def _verdict(self, unit: int) -> Verdict | None:
+        return self.findings[unit].verdict if unit in self.findings else None
+
+    def _follow(
+        self,
+        piece: Rows,
+        reference: Reference,
+        groups: Groups,
+        dependents: defaultdict[int, dict[int, Finding]],
     ) -> None:
+        table, parent, columns = piece.table, reference.parent, reference.parent_columns
+        resets = reference in table.resetting
+        outside: defaultdict[bytes, list[tuple[int, Record, Row]]] = defaultdict(list)
+        withheld = _("is not being restored")
+        for unit, record in piece.rows:
+            if unit in self.findings or not (values := values_of(record, reference.columns)):
+                continue
+            if not resets and self.is_live(table, unit, record):
+                continue
+            self.cyclic |= self._order.get(parent.name, -1) >= self._order[table.table.name]
+            name = fingerprint(parent, columns, values)
+            owner = None if name in self._absent else self._owners.get(name)
+            if owner == unit:
+                continue
+            if owner is not None and owner not in self.findings:
+                groups.join(unit, owner)
+                if not resets and unit not in dependents[owner]:
+                    dependents[owner][unit] = _finding(table, reference, values, withheld)
+                continue
+            fate = (owner is not None and self._fate(owner)) or self._ledger.fate(name)
+            if fate is Fate.WITHHELD and resets:
+                self._absent.add(name)
+            elif fate is Fate.WITHHELD:
+                self.find(unit, _finding(table, reference, values, withheld))
+            elif reference.enforced and fate is not Fate.RESTORED:
+                outside[name].append((unit, record, values))
+        for name in self._missing(reference, {n: rows[0][2] for n, rows in outside.items()}):
+            for unit, record, values in outside[name]:
+                self._lose(table, reference, unit, record, values)
+
+    def _missing(self, reference: Reference, wanted: dict[bytes, Row]) -> list[bytes]:
         parent, columns = reference.parent, reference.parent_columns
-        wanted = [name for name, need in needs.items() if need[1].difference(self.findings)]
-        loose: dict[str, int] = {}
-        for start in range(0, len(wanted), PIECE_ROWS):
-            names = wanted[start : start + PIECE_ROWS]
-            live = self._live(parent, columns, [needs[name][0] for name in names])
-            for name in names:
-                values, units = needs[name]
-                # The database may match what Python does not, as under a case-blind collation.
-                if name in live or (live and self._records.find(parent, columns, [values])):
-                    continue
-                loose = loose or {key.casefold(): unit for key, (unit, _d) in self._offers.items()}
-                for unit in units - {loose.get(name.casefold())}:
-                    self.find(unit, _finding(table, reference, values, _("is gone")))
+        live = {name for name, _row in self._find(parent, columns, list(wanted.values()))}
+        # The database may match what Python does not, as under a case-blind collation.
+        return [
+            name
+            for name, values in wanted.items()
+            if name not in live
+            and not (
+                live
+                and any(isinstance(value, str) for value in values)
+                and list(self._records.find(parent, columns, [values]))
+            )
+        ]
 
-    def _live(self, table: Table, columns: Sequence[str], values: list[Row]) -> dict[str, Record]:
-        found = self._records.find(table, columns, values) if values else []
-        return {_name(table, columns, tuple(map(each.get, columns))): each for each in found}
+    def _lose(
+        self, table: LiveTable, reference: Reference, unit: int, record: Record, values: Row
+    ) -> None:
+        """Does to the row what deleting its target would have done."""
+        parent, columns = reference.parent, reference.parent_columns
+        name, folded = (fingerprint(parent, columns, each) for each in (values, _fold(values)))
+        if name not in self._absent and unit in {
+            self._owners.get(folded),
+            self._folded.get(folded),
+        }:
+            return
+        if reference in table.resetting:
+            self._absent.add(name)
+        elif reference in table.cascading and table.table != self._root:
+            self._absent.add(name)
+            for key in (table.key, *table.uniques):
+                if own := values_of(record, key):
+                    self._absent.add(fingerprint(table.table, key, own))
+        else:
+            self.find(unit, _finding(table, reference, values, _("is gone")))
+
+    def _find(
+        self, table: Table, columns: Sequence[str], values: list[Row]
+    ) -> Iterator[tuple[bytes, Record]]:
+        for live in self._records.find(table, columns, values):
+            yield fingerprint(table, columns, [live.get(name) for name in columns]), live
 
 
-def _name(table: Table, columns: Sequence[str], values: Row) -> str:
-    return repr((table.name, sorted(zip(columns, values, strict=True))))
+def _fold(values: Row) -> Row:
+    return tuple(value.casefold() if isinstance(value, str) else value for value in values)
 
 
 def _example(columns: Sequence[str], values: Row) -> str:
     return ", ".join(f"{name}={value!r:.80}" for name, value in zip(columns, values, strict=True))
 
 
-def _finding(table: Table, reference: Reference, values: Row, state: str) -> Finding:
+def _finding(table: LiveTable, reference: Reference, values: Row, state: str) -> Finding:
     names = {"table": table.label, "parent": reference.parent.label, "state": state}
     cause = _("%(table)s refers to a row of %(parent)s that %(state)s") % names
     return Finding(Verdict.REFUSED, cause, _example(reference.columns, values))

@@ -1,8 +1,11 @@
 """Stores each batch in a file of its own, before the batch commits."""
 
 import json
+import weakref
 import zlib
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import closing
+from dataclasses import asdict
 from tempfile import SpooledTemporaryFile
 from uuid import UUID
 
@@ -11,74 +14,178 @@ from django.utils.translation import gettext as _
 
 from django_retention.archive import names
 from django_retention.archive.groups import Groups
-from django_retention.archive.shelf import ArchiveError, Shelf
+from django_retention.archive.origin import AppliedMigrations, Origin
+from django_retention.archive.shelf import MOST_BYTES_IN_MEMORY, ArchiveError, Shelf
+from django_retention.archive.values import key_of, replacement
 from django_retention.backends.base import Keeper
+from django_retention.backends.pinning import on_target
 from django_retention.backends.records import Records
 from django_retention.backends.rows.store import Key, Span, Store
-from django_retention.backends.rows.units import Units
-from django_retention.plan.graph import Table
+from django_retention.backends.rows.units import Node, Units
+from django_retention.plan.edges import column_of
+from django_retention.plan.graph import Action, Edge, Table
 from django_retention.plan.plans import Plan
 
-ROWS_AT_ONCE = 1000
-MOST_TAKEN_DIRECTLY = 10_000  # one statement's rows are all in memory
-MOST_BYTES_IN_MEMORY = 8 * 2**20
+KEYS_AT_ONCE = 5000
+CHARACTERS_AT_ONCE = 2**18
 FASTEST, GZIP = 1, 31
 
 
+class Draft:
+    """A file's lines, compressed as they come, and kept on disk once they are many."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.lines = 0
+        self._tail = f',"origin":{_json(asdict(origin))}}}\n'  # of the first line alone
+        self._compressor = zlib.compressobj(FASTEST, wbits=GZIP)
+        self._spool = SpooledTemporaryFile(MOST_BYTES_IN_MEMORY)  # noqa: SIM115
+        self.close = weakref.finalize(self, self._spool.close)  # also if its batch is undone
+        self._waiting: list[str] = []
+        self._size = 0
+
+    def add(self, members: str) -> None:
+        self._waiting.append(f'{{"version":{names.VERSION},{members}{self._tail}')
+        self._tail = "}\n"
+        self.lines += 1
+        self._size += len(members)
+        if self._size >= CHARACTERS_AT_ONCE:
+            self._compress()
+
+    def finished(self) -> "File[bytes]":
+        self._compress()
+        self._spool.write(self._compressor.flush())
+        self._spool.seek(0)
+        return File(self._spool)
+
+    def _compress(self) -> None:
+        # Only SQLite's text can be unencodable, and its escape is JSON's own.
+        text = "".join(self._waiting).encode(errors="backslashreplace")
+        self._spool.write(self._compressor.compress(text))
+        self._waiting, self._size = [], 0
+
+
 class Archiver(Keeper):
+    """Reads a batch's rows before they go, and stores the file after, so that a delete which
+    loses a lock leaves no file behind."""
+
+    _applied: AppliedMigrations
+    _schema: str | None
+
     def __init__(self, plan: Plan, records: Records, shelf: Shelf, run: UUID) -> None:
         self.plan = plan
         self.records = records
         self.shelf = shelf
         self.run = run
-        self.batch = ""  # the one stored last
-        size = plan.policy.batch_size
-        fits = size == "auto" or size <= MOST_TAKEN_DIRECTLY
-        self.deletes_directly = records.deletes_directly and fits
+        self.batch = ""  # the one begun last
+        self.deletes_directly = records.deletes_directly
+        self._draft: Draft | None = None
+        self._changing = [
+            edge for edge in plan.graph.edges if edge.action in {Action.SET, Action.DATABASE_SET}
+        ]
+        self._keys: dict[Table, tuple[str, ...]] = {}
+
+    def resume(self) -> None:
+        with on_target(self.plan.connection):
+            self._applied = AppliedMigrations(self.plan.connection)
+        self._schema = self.records.schema_of(self.plan.graph.root)
+        self._keys = {edge.child: key_of(self.records, edge.child) for edge in self._changing}
 
     def delete_expired(self, store: Store, rows: Span | Sequence[Key], limit: int) -> int:
         root = self.plan.graph.root
-        texts = self.records.take(root, store, rows) or []
-        if 0 < len(texts) <= limit:
-            self._store([_lines(root, enumerate(texts))], len(texts))
-        return len(texts)
+        head = f'"table":{_json(root.label)},"unit":'
+        with closing(self._begin(store)) as draft:
+            with closing(self.records.take(root, store, rows, limit)) as taken:
+                for unit, (_outputs, text) in enumerate(taken):
+                    draft.add(f'{head}{unit},"row":{text}')
+            if 0 < draft.lines <= limit:
+                self._store(draft)
+        return draft.lines
 
     def before_delete(self, units: Units) -> None:
-        self._store(self._pieces(units), sum(map(len, units.rows.values())))
-
-    def _pieces(self, units: Units) -> Iterator[str]:
-        groups = Groups()
-        for edge in list(units.found):
-            if edge.deletes:
-                for (child, key), (parent, parent_key) in units.links(edge):
-                    groups.join((child.name, key), (parent.name, parent_key))
-        numbers: dict[Hashable, int] = {}
+        draft = self._draft = self._begin(units.store)
+        unit_of = _numbering(units)
         for table in reversed(self.plan.graph.tables):
-            keys = list(units.rows[table])
-            for start in range(0, len(keys), ROWS_AT_ONCE):
-                some = keys[start : start + ROWS_AT_ONCE]
-                rows = self.records.dump(table, units.store, some)
-                texts = dict(rows)
-                if len(rows) != len(some) or texts.keys() != set(some):
-                    message = _("The rows of %s could not be read by key, so none was deleted.")
-                    raise ArchiveError(message % table.label)
-                leaders = (groups.leader((table.name, key)) for key in some)
-                owners = [numbers.setdefault(leader, len(numbers)) for leader in leaders]
-                yield _lines(table, zip(owners, map(texts.__getitem__, some), strict=True))
+            self._add_rows(draft, units, table, unit_of)
+        for edge in self._changing:
+            self._add_references(draft, units, edge, unit_of)
 
-    def _store(self, pieces: Iterable[str], rows: int) -> None:
-        compressor = zlib.compressobj(FASTEST, wbits=GZIP)
-        with SpooledTemporaryFile(MOST_BYTES_IN_MEMORY) as spool:
-            for piece in pieces:
-                # Only SQLite's text can be unencodable, and its escape is JSON's own.
-                spool.write(compressor.compress(piece.encode(errors="backslashreplace")))
-            spool.write(compressor.flush())
-            spool.seek(0)
-            self.batch = names.new_batch(self.plan.graph.root.label, self.run)
-            path = names.rows_path(self.batch, rows, self.records.vendor, self.plan.alias)
-            self.shelf.save(path, File(spool))
+    def before_commit(self) -> None:
+        assert self._draft is not None
+        with closing(self._draft):
+            self._store(self._draft)
+
+    def _begin(self, store: Store) -> Draft:
+        plan = self.plan
+        tables = [*plan.graph.tables, *self._keys]
+        with store.translating_errors(), on_target(plan.connection):
+            migrations = self._applied.of({t.model._meta.app_label for t in tables if t.model})
+        self.batch = names.new_batch(plan.graph.root.label, self.run)
+        return Draft(
+            Origin(
+                database=plan.target.database,
+                schema=self._schema,
+                anchor=column_of(plan.policy.anchor, plan.connection),
+                migrations=migrations,
+            )
+        )
+
+    def _add_rows(
+        self, draft: Draft, units: Units, table: Table, unit_of: Callable[[Node], int]
+    ) -> None:
+        head, keys = f'"table":{_json(table.label)},"unit":', list(units.rows[table])
+        for start in range(0, len(keys), KEYS_AT_ONCE):
+            match = units.store.by_key(table, keys[start : start + KEYS_AT_ONCE])
+            unread, before = set(match.values), draft.lines
+            with closing(self.records.dump(units.store, match, match.columns)) as rows:
+                for key, text in rows:
+                    unread.discard(key)
+                    draft.add(f'{head}{unit_of((table, key))},"row":{text}')
+            if unread or draft.lines - before != len(match.values):
+                message = _("The rows of %s could not be read by key, so none was deleted.")
+                raise ArchiveError(message % table.label)
+
+    def _add_references(
+        self, draft: Draft, units: Units, edge: Edge, unit_of: Callable[[Node], int]
+    ) -> None:
+        """Those that the batch is about to change in rows that stay."""
+        store, table, key = units.store, edge.child, self._keys[edge.child]
+        match = units.references(edge)
+        if not key or not store.count(match, 1):
+            return
+        new = dict.fromkeys(edge.columns, replacement(self.records, edge.field))
+        width, going = len(store.key(table)), units.rows.get(table, ())
+        outputs, only = [*store.key(table), *edge.columns], [*key, *edge.columns]
+        with closing(self.records.dump(store, match, outputs, only)) as rows:
+            for row, text in rows:
+                if row[:width] in going:
+                    continue
+                values = {name.lower(): value for name, value in json.loads(text).items()}
+                change = {
+                    "table": table.label,
+                    "key": {name: values.get(name.lower()) for name in key},
+                    "from": {name: values[name.lower()] for name in edge.columns},
+                    "to": new,
+                }
+                unit = unit_of(units.referred_by(edge, row[width:])[0])
+                draft.add(f'"unit":{unit},"changed":{_json(change)}')
+
+    def _store(self, draft: Draft) -> None:
+        place = self.records.vendor, self.plan.alias, self._schema
+        self.shelf.save(names.rows_path(self.batch, draft.lines, *place), draft.finished())
 
 
-def _lines(table: Table, rows: Iterable[tuple[int, str]]) -> str:
-    head = f'{{"version":{names.VERSION},"table":{json.dumps(table.label)},"unit":'
-    return "".join([f'{head}{unit},"row":{text}}}\n' for unit, text in rows])
+def _numbering(units: Units) -> Callable[[Node], int]:
+    """Gives each row the number of its unit. Units that share a row are one."""
+    if len(units.parents) == 1:  # whose unit may be of any size
+        return lambda _node: 0
+    groups = Groups()
+    for edge in list(units.found):
+        if edge.deletes:
+            for child, parent in units.links(edge):
+                groups.join(child, parent)
+    numbers: dict[Hashable, int] = {}
+    return lambda node: numbers.setdefault(groups.leader(node), len(numbers))
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

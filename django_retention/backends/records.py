@@ -1,20 +1,22 @@
 """Whole rows as JSON that loses nothing, read from a database and written back to it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from django.db import DataError, IntegrityError
 from django.utils.module_loading import import_string
 
 from django_retention.backends.base import Backend
-from django_retention.backends.rows.store import Key, Referenced, Row, Span, Store
+from django_retention.backends.rows.store import Key, Match, Referenced, Row, Span, Store
 from django_retention.plan.graph import Table
 
 Record = dict[str, Any]  # a row's JSON, parsed
+# Rows as they arrive. The connection is in use until the stream is exhausted or closed.
+Dump = Generator[tuple[Row, str], None, None]
+Found = Generator[Record, None, None]
 
 RECORDS = {
     "sqlite": "django_retention.backends.sqlite.records.SQLiteRecords",
@@ -39,11 +41,13 @@ class Reference:
     parent: Table
     parent_columns: tuple[str, ...]
     enforced: bool = True
+    field: Any = None  # of the model, if one describes it
 
 
 class Records(ABC):
     vendor: str  # whose form the values are in
     deletes_directly = False
+    most_bytes_in_a_transaction = 2**62
     rejections: tuple[type[Exception], ...] = (Referenced, IntegrityError, DataError)
 
     @abstractmethod
@@ -54,12 +58,25 @@ class Records(ABC):
         """Refuse a table whose rows cannot be read whole."""
 
     @abstractmethod
-    def dump(self, table: Table, store: Store, keys: Sequence[Key]) -> list[tuple[Key, str]]:
-        """The key and the JSON of each row, inside the store's transaction."""
+    def dump(
+        self, store: Store, match: Match, outputs: Sequence[str], only: Sequence[str] = ()
+    ) -> Dump:
+        """Each row's `outputs` as the store reads them, and its JSON, inside a transaction.
 
-    def take(self, table: Table, store: Store, rows: Span | Sequence[Key]) -> list[str] | None:
-        """`store.delete_expired`, returning the JSON of what went, or `None` if that is unknown."""
+        With `only`, the JSON has just those columns, and the rows are locked.
+        """
+
+    def take(self, table: Table, store: Store, rows: Span | Sequence[Key], limit: int) -> Dump:
+        """`store.delete_expired`, with the JSON of what went. May end with `NotAsFound`."""
         raise NotImplementedError
+
+    def schema_of(self, table: Table) -> str | None:
+        """The schema in which the connection finds the table, where there are schemas."""
+        return None
+
+    def schemas_with(self, table: Table) -> list[str]:
+        """Every schema that has a table of this name."""
+        return []
 
     @abstractmethod
     def columns(self, table: Table) -> Mapping[str, Column] | None:
@@ -78,7 +95,7 @@ class Records(ABC):
         return False
 
     @abstractmethod
-    def find(self, table: Table, columns: Sequence[str], values: Sequence[Row]) -> list[Record]:
+    def find(self, table: Table, columns: Sequence[str], values: Sequence[Row]) -> Found:
         """The live rows that hold these values, which are as in a record. For at most 1,000."""
 
     @abstractmethod
@@ -91,12 +108,27 @@ class Records(ABC):
         """With `cyclic`, a row may be inserted before one that it refers to."""
 
     @abstractmethod
-    def insert(self, table: Table, records: Sequence[Record], extra: Mapping[str, Any]) -> None:
-        """`extra` holds values for further columns, as a model field prepares them."""
+    def insert(self, table: Table, records: Sequence[Record]) -> None:
+        """On a SQL database they all have the same columns."""
 
-    def plain(self, value: Any) -> datetime | float | str | None:
-        """An anchor's value in a record, without whatever wraps it."""
-        return value if isinstance(value, int | float | str) else None
+    @abstractmethod
+    def replace(
+        self, table: Table, key: Sequence[str], rows: Sequence[Row], old: Record, new: Record
+    ) -> int:
+        """Give `new` values to those of the rows that hold the `old` ones, and count them."""
+
+    @abstractmethod
+    def encode(self, value: Any) -> Any:
+        """A value that a model field has prepared, as a record holds it."""
+
+    @abstractmethod
+    def decode(self, value: Any) -> Any:
+        """A record's value, as a field's `to_python` takes it."""
+
+    def edited(self, record: Record, names: Mapping[str, str | None], values: Record) -> Record:
+        """With columns renamed, or left out where the name is `None`, and then `values` set."""
+        renamed = ((names.get(name, name), value) for name, value in record.items())
+        return {name: value for name, value in renamed if name is not None} | values
 
 
 def records_for(backend: Backend) -> Records:

@@ -1,7 +1,7 @@
 """The note of a batch's files, written before the batch commits and kept until they are gone."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -16,10 +16,12 @@ def pending(**filters: Any) -> QuerySet[PendingRemoval]:
     return rows(PendingRemoval).filter(**filters)
 
 
-def one_by_one(removals: QuerySet[PendingRemoval]) -> Iterator[PendingRemoval]:
+def one_by_one(
+    removals: QuerySet[PendingRemoval], skip: Container[Any] = ()
+) -> Iterator[PendingRemoval]:
     """Notes can be large, and their reader writes between them, so no cursor stays open."""
     with on_the_primary(removals.db):
-        keys = list(removals.values_list("pk", flat=True))
+        keys = [key for key in removals.values_list("pk", flat=True) if key not in skip]
     for key in keys:
         with on_the_primary(removals.db):
             found = list(pending(pk=key))
@@ -32,6 +34,8 @@ class Note:
     written_at: float
     archive: str | None = None
     folder: str = ""  # of the archive, for the copies
+    root: str = ""  # of the files' storage, which may differ from tenant to tenant
+    keep: bool = False  # they stay, and are copied only if another row's policy may remove them
 
     @classmethod
     def of(cls, removal: PendingRemoval) -> Self:

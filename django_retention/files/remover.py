@@ -1,21 +1,32 @@
-"""Notes each batch's files before it commits, and removes them afterwards."""
+"""Notes each batch's files before it commits, and afterwards removes them or copies them."""
 
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from uuid import UUID, uuid4
 
-from django.db.models import QuerySet
+from django.core.exceptions import SuspiciousOperation
+from django.db import connections, router
+from django.db.models import FileField, QuerySet
+from django.utils.translation import gettext as _
 
 from django_retention.archive.names import files_folder
 from django_retention.archive.writer import Archiver
+from django_retention.backends import backend_for
 from django_retention.backends.base import Keeper
+from django_retention.backends.pinning import on_target
+from django_retention.backends.records import records_for
 from django_retention.backends.rows.units import Units
+from django_retention.files.copies import make_copy
 from django_retention.files.notes import Note, one_by_one, pending
+from django_retention.files.storages import root_of
 from django_retention.files.survivors import NAMES_AT_ONCE, Survivors
 from django_retention.files.sweep import Sweep
+from django_retention.history.database import on_the_primary
 from django_retention.models import PendingRemoval
+from django_retention.plan.edges import column_of, table_of
 from django_retention.plan.file_fields import defaults_of, fields_in, label_of
 from django_retention.plan.plans import Plan
-from django_retention.plan.relations import column_of, table_of
 
 # Looking for rows that still name a file may scan tables, so batches share one search: as many
 # as keep it to a fifth of the time.
@@ -33,7 +44,8 @@ class FileRemover(Keeper):
         self._plan = plan
         self._archiver = archiver
         self._notices = notices
-        self._table = {"database": plan.alias, "model": plan.graph.root.label}
+        self._table = plan.target.columns | {"model": plan.graph.root.label}
+        self._history = router.db_for_write(PendingRemoval)
         self._run = run
         self._id = uuid4()
         self._survivors = Survivors(plan.alias)
@@ -42,30 +54,69 @@ class FileRemover(Keeper):
         self._seconds_per_file = 0.0
 
     def resume(self) -> None:
+        self._adopt_unplaced_notes()
         self._sweep_all(pending(**self._table).exclude(run=self._run))
 
     def before_delete(self, units: Units) -> None:
-        names = {}
-        for field in fields_in(self._plan.graph):
-            column = column_of(field, self._plan.connection)
-            rows = units.store.read(units.by_key(table_of(field.model)), [column])
-            found = {name for (name,) in rows if name and isinstance(name, str)}
-            if found := found - defaults_of(field):
-                names[label_of(field)] = sorted(found)
-        archiver = self._archiver
-        for label, found_names in names.items():
-            for start in range(0, len(found_names), NAMES_IN_A_NOTE):
+        archiver, plan = self._archiver, self._plan
+        for field in fields_in(plan.graph):
+            for names in self._names(units, field):
                 note = Note(
-                    names={label: found_names[start : start + NAMES_IN_A_NOTE]},
+                    names={label_of(field): names},
                     written_at=time.time(),
                     archive=archiver.shelf.alias if archiver else None,
                     folder=files_folder(archiver.batch) if archiver else "",
+                    root=root_of(field.storage),
+                    keep=not plan.policy.delete_files,
                 )
-                with units.store.translating_errors():
+                with units.store.translating_errors(), on_target(connections[self._history]):
                     pending().create(
                         **self._table, run=self._run, keeper=self._id, files=note.as_json()
                     )
                 self._waiting += len(note)
+                # A delete receiver may remove them, as django-cleanup's does.
+                for name in names if archiver and plan.receivers else ():
+                    with suppress(SuspiciousOperation):
+                        make_copy(archiver.shelf, note.folder, field, name, note.written_at)  # type: ignore[union-attr]
+
+    def _names(self, units: Units, field: FileField) -> Iterator[list[str]]:
+        table, column = table_of(field.model), column_of(field, self._plan.connection)
+        keys = list(units.rows[table])
+        for start in range(0, len(keys), NAMES_IN_A_NOTE):
+            match = units.store.by_key(table, keys[start : start + NAMES_IN_A_NOTE])
+            rows = units.store.read(match, [column])
+            if found := {n for (n,) in rows if n and isinstance(n, str)} - defaults_of(field):
+                yield sorted(found)
+
+    def _adopt_unplaced_notes(self) -> None:
+        """Notes from before they named their database and schema."""
+        unplaced = pending(**self._table | {"database_name": "", "schema": ""})
+        with on_the_primary(self._history):
+            if not unplaced.exists():
+                return
+            if self._alone_uses_the_history():
+                unplaced.update(**self._table)
+                return
+        message = _(
+            "Some files wait in notes that name no database or schema, and stay. If those are this "
+            "table's, run PendingRemoval.objects.filter(%(old)s).update(%(new)s)."
+        )
+        old = {"database": self._plan.alias, "model": self._table["model"], "database_name": ""}
+        parts = {"old": old, "new": self._plan.target.columns}
+        notice = message % {
+            part: ", ".join(f"{name}={value!r}" for name, value in columns.items())
+            for part, columns in parts.items()
+        }
+        if notice not in self._notices:
+            self._notices.append(notice)
+
+    def _alone_uses_the_history(self) -> bool:
+        if self._history != self._plan.alias:
+            return False
+        records = records_for(backend_for(self._plan.alias))
+        root, notes = self._plan.graph.root, table_of(PendingRemoval)
+        schemas = set(records.schemas_with(root))
+        return len(schemas) <= 1 or schemas <= set(records.schemas_with(notes))
 
     def after_commit(self) -> None:
         work_ends_at = time.monotonic() + self._waiting * self._seconds_per_file
@@ -89,7 +140,7 @@ class FileRemover(Keeper):
             self._sweep(some)
 
     def _sweep(self, removals: list[PendingRemoval]) -> None:
-        began, sweep = time.monotonic(), Sweep(removals, self._survivors)
+        began, sweep = time.monotonic(), Sweep(removals, self._survivors, self._plan.target)
         sweep.run()
         self._notices += [each for each in sweep.notices if each not in self._notices]
         now = time.monotonic()

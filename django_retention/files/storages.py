@@ -6,6 +6,7 @@ from pathlib import Path
 
 from django.core.files.storage import FileSystemStorage, Storage
 
+LOCAL = "file://"
 SKEW_SECONDS = 2.0  # by which a storage's clock may run ahead of ours
 
 
@@ -15,14 +16,20 @@ def root_of(storage: Storage) -> str:
     Storages of an unknown kind all look alike, so that in doubt a file stays.
     """
     if isinstance(storage, FileSystemStorage):
-        return f"file:{Path(storage.location).resolve().as_posix().rstrip('/')}/"
+        return f"{LOCAL}{Path(storage.location).resolve().as_posix().rstrip('/')}/"
     bucket = getattr(storage, "bucket_name", None) or getattr(storage, "azure_container", "")
     location = str(getattr(storage, "location", "") if bucket else "").strip("/")
     return f"{bucket}:{location}/" if location else f"{bucket}:"
 
 
 def place_of(root: str, name: str) -> str:
-    return root + posixpath.normpath(name)
+    """The same for every spelling of a file's name, as each kind of storage reads it."""
+    if root.startswith(LOCAL):
+        path = Path(os.path.normpath(Path(root.removeprefix(LOCAL), name)))
+        return LOCAL + Path(os.path.realpath(path.parent), path.name).as_posix()
+    bucket, _colon, location = root.partition(":")
+    path_name = posixpath.normpath(posixpath.join(location, name.replace("\\", "/")))
+    return f"{bucket}:{path_name.lstrip('/')}"
 
 
 def is_as_noted(storage: Storage, name: str, moment: float) -> bool:

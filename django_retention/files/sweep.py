@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 
 from django.core.exceptions import SuspiciousOperation
+from django.db import router
 from django.db.models import FileField
 from django.utils.translation import gettext as _
 
@@ -16,8 +17,10 @@ from django_retention.files.copies import make_copy
 from django_retention.files.notes import Note, one_by_one, pending
 from django_retention.files.storages import is_as_noted, place_of, root_of
 from django_retention.files.survivors import Survivors
+from django_retention.history.database import on_the_primary
 from django_retention.models import PendingRemoval
 from django_retention.plan.file_fields import label_of
+from django_retention.plan.target import Target
 
 MOST_FAILURES = 20  # after which the storage is taken to be down
 
@@ -27,7 +30,10 @@ class FileError(Exception):
 
 
 class Sweep:
-    def __init__(self, removals: Sequence[PendingRemoval], survivors: Survivors) -> None:
+    def __init__(
+        self, removals: Sequence[PendingRemoval], survivors: Survivors, target: Target
+    ) -> None:
+        self._target = target
         self._notes = {removal.pk: Note.of(removal) for removal in removals}
         self._survivors = survivors
         self._root = cache(lambda field: root_of(field.storage))
@@ -40,31 +46,49 @@ class Sweep:
     def run(self) -> None:
         files: dict[str, tuple[FileField, str, float]] = {}
         spellings: defaultdict[str, set[str]] = defaultdict(set)
+        kept: list[tuple[str, Note, FileField, str]] = []
         for note in sorted(self._notes.values(), key=lambda each: each.written_at):
             for field, name in note:
                 place = self._place(field, name)
-                files[place] = field, name, note.written_at
                 spellings[place].add(name)
-                # Even one that stays for now: the row that shares it may have no archive.
-                self._copy(note, field, name)
+                if note.keep:
+                    kept.append((place, note, field, name))
+                else:
+                    files[place] = field, name, note.written_at
+                    # Even one that stays for now: the row that shares it may have no archive.
+                    self._copy(note, field, name)
         began = time.monotonic()
-        doomed = files.keys() - self._survivors.named(spellings)
+        named = self._survivors.named(spellings)
         self.search_seconds = time.monotonic() - began
-        if doomed:
-            self._copy_for_others(doomed)
-        for place in doomed - self._failed.keys():
+        # In this order, since a row that goes during the search has left its note by then.
+        spared, going = self._read_other_notes(spellings.keys() - named, files.keys() - named)
+        for place, note, field, name in kept:
+            if place in named or place in going or place in files:
+                self._copy(note, field, name)
+        for place in files.keys() - named - spared - self._failed.keys():
             field, name, written_at = files[place]
             with self._attempt(field, name):
                 if is_as_noted(field.storage, name, written_at):
                     field.storage.delete(name)
-        self._settle()
+        with on_the_primary(router.db_for_write(PendingRemoval)):
+            self._settle()
 
-    def _copy_for_others(self, doomed: set[str]) -> None:
-        """Another worker's batch may have named the same file, and not have copied it yet."""
-        for note in map(Note.of, one_by_one(pending().exclude(pk__in=list(self._notes)))):
-            for field, name in note if note.archive else ():
-                if self._place(field, name) in doomed:
+    def _read_other_notes(self, places: set[str], doomed: set[str]) -> tuple[set[str], set[str]]:
+        """Of these places, those left to another target, and those that others are to remove."""
+        spared, going = set(), set()
+        for removal in one_by_one(pending(), skip=self._notes) if places else ():
+            note = Note.of(removal)
+            ours = all(getattr(removal, name) == v for name, v in self._target.columns.items())
+            for field, name in note:
+                if (place := place_of(note.root or self._root(field), name)) not in places:
+                    continue
+                if not note.keep:
+                    going.add(place)
+                if not ours:  # its batch may have been undone, or its archive be out of reach
+                    spared.add(place)
+                elif place in doomed:  # another worker may not have copied it yet
                     self._copy(note, field, name)
+        return spared, going
 
     def _copy(self, note: Note, field: FileField, name: str) -> None:
         if note.archive:

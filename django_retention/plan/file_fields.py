@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from django.apps import apps
 from django.db.models import FileField, Value
 
+from django_retention.plan.edges import table_of
 from django_retention.plan.graph import Graph, Table
-from django_retention.plan.relations import table_of
 
 
 def label_of(field: FileField) -> str:

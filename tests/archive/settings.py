@@ -2,7 +2,7 @@ import os
 
 from tests.testapp.settings import *
 
-INSTALLED_APPS = [*INSTALLED_APPS, "tests.archive.records"]
+INSTALLED_APPS = [*INSTALLED_APPS, "tests.archive.records", "tests.archive.shop"]
 
 # For subprocesses. The tests themselves get theirs from fixtures.
 if FOLDER := os.environ.get("TEST_STORAGE_FOLDER"):

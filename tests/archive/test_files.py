@@ -25,7 +25,7 @@ from tests.testapp.models import Event
 
 def put(name, text=None):
     if not default_storage.exists(name):
-        default_storage.save(name, ContentFile(text or name))
+        default_storage.save(name, ContentFile((text or name).encode()))
     return name
 
 
@@ -215,7 +215,7 @@ def test_batches_share_one_search_for_survivors(monkeypatch):
         report(f"{n}.txt")
     with CaptureQueriesContext(connection) as queries, after_each_batch() as sizes:
         remove(batch_size=1)
-    searches = [query for query in queries if "avatar" in query["sql"]]
+    searches = [query for query in queries if "avatar" in query["sql"] and "LIKE" in query["sql"]]
     assert (len(sizes), len(searches), media()) == (30, 2, [])
 
 

@@ -102,7 +102,8 @@ def test_a_live_row_is_neither_overwritten_nor_given_children():
     archive(Job, Step, Line)
     Job.objects.create(pk=taken.pk, n=99)
 
-    outcome = restore(Job)
+    # Nobody is given an ObjectId again, so there it is the same row.
+    outcome = restore(Job, fails=connection.vendor != "mongodb")
 
     assert (left(Job), left(Step), left(Line)) == ([0, 2, 99], [0, 0, 2, 2], [0, 0, 2, 2])
     assert "a live row has the same key and other values" in outcome.err
@@ -235,7 +236,7 @@ def test_a_damaged_file_is_named_and_the_others_are_restored(cold, damage, cause
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
-    [(".v1.", ".v2.", "version 2"), ("rows_", "", "renamed"), ("_default", "_old", "--database")],
+    [(".v2.", ".v3.", "version 3"), ("rows_", "", "renamed"), ("_default", "_old", "--database")],
 )
 def test_a_file_that_cannot_be_placed_is_named(cold, old, new, cause):
     fill(Event, old=1)

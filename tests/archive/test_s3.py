@@ -37,6 +37,17 @@ def test_a_round_trip(on_s3):
     assert stored(Event) == before
 
 
+def test_listings_of_several_pages(on_s3):
+    def two_to_a_page(params, **_kwargs):
+        params["MaxKeys"] = 2
+
+    events = storages["cold"].connection.meta.client.meta.events
+    events.register("provide-client-params.s3.ListObjects", two_to_a_page)
+    fill(Event, old=14)
+    archive(Event, batch_size=2)
+    assert "14 restored" in restore(Event).out
+
+
 def test_a_server_that_refuses_loses_nothing(on_s3):
     on_s3(secret_key="mistyped")
     fill(Event, old=2)

@@ -25,12 +25,12 @@ VALUES = {
     "span": [timedelta(days=-3, microseconds=1)],
 }
 JSON_NULL = getattr(models, "JSONNull", lambda: models.Value(None, models.JSONField()))()
-BOTH_PATHS = pytest.mark.parametrize("batch_size", [1000, 20_000], ids=["direct", "locked"])
+BOTH_PATHS = pytest.mark.usefixtures("either_path")
 
 
-def round_trip(model, batch_size=1000):
+def round_trip(model):
     before = stored(model)
-    assert archive(model, batch_size=batch_size).deleted == len(*before.values()) > 0
+    assert archive(model).deleted == len(*before.values()) > 0
     assert left(model) == []
     assert restore(model).err == ""
     assert stored(model) == before
@@ -39,7 +39,7 @@ def round_trip(model, batch_size=1000):
 
 
 @BOTH_PATHS
-def test_the_values_of_model_fields(batch_size):
+def test_the_values_of_model_fields():
     at = ago(400).replace(microsecond=123_457)
     for name, values in VALUES.items():
         for value in values:
@@ -47,7 +47,7 @@ def test_the_values_of_model_fields(batch_size):
     if connection.vendor != "mongodb":
         Sample.objects.create(at=at, data=JSON_NULL)
     Sample.objects.update(touched=ago(300), made=ago(200))
-    round_trip(Sample, batch_size)
+    round_trip(Sample)
 
 
 def unmapped(raw_table, timestamp, columns):
@@ -62,7 +62,7 @@ def unmapped(raw_table, timestamp, columns):
 
 @BOTH_PATHS
 @pytest.mark.databases("postgresql")
-def test_postgresql_types(raw_table, timestamp, batch_size):
+def test_postgresql_types(raw_table, timestamp):
     columns = {
         "json": ["""'{"a": 1,\n "a" : 1.50}'""", "'null'"],
         "jsonb": ["'null'", "'1.000000000000000000000001'"],
@@ -79,12 +79,12 @@ def test_postgresql_types(raw_table, timestamp, batch_size):
         "integer GENERATED ALWAYS AS (id * 2) STORED": ["DEFAULT"],
     }
     unmapped(raw_table, timestamp, columns)
-    round_trip(Shifting, batch_size)
+    round_trip(Shifting)
 
 
 @BOTH_PATHS
 @pytest.mark.databases("mysql")
-def test_mysql_types(raw_table, timestamp, batch_size):
+def test_mysql_types(raw_table, timestamp):
     columns = {
         "float": ["1.2345678", "3e38"],
         "bigint unsigned": [str(2**64 - 1)],
@@ -103,7 +103,7 @@ def test_mysql_types(raw_table, timestamp, batch_size):
     unmapped(raw_table, timestamp, columns)
     sql("SET time_zone = '+05:30'")
     try:
-        round_trip(Shifting, batch_size)
+        round_trip(Shifting)
         assert sql("SELECT @@time_zone, @@foreign_key_checks") == [("+05:30", 1)]
     finally:
         connection.close()
@@ -111,11 +111,11 @@ def test_mysql_types(raw_table, timestamp, batch_size):
 
 @BOTH_PATHS
 @pytest.mark.databases("sqlite")
-def test_sqlite_values_of_any_type_in_any_column(raw_table, timestamp, batch_size):
+def test_sqlite_values_of_any_type_in_any_column(raw_table, timestamp):
     anything = ["1", "1.0", "'1'", "x'31'", "9e999", "-9e999", "'a' || char(0) || 'b'", "'{}'"]
     columns = {"": anything, "integer": anything, "text": anything, "AS (json(id))": []}
     unmapped(raw_table, timestamp, columns)
-    round_trip(Shifting, batch_size)
+    round_trip(Shifting)
 
 
 @pytest.mark.databases("sqlite")
@@ -143,16 +143,32 @@ def test_mongodb_types_and_keys_that_look_like_them(cold):
     assert sum("$bson" in line["row"] for line in lines_in(cold)) == 3
 
 
-@pytest.mark.databases("postgresql")
-def test_a_trigger_that_stamps_new_rows_leaves_restored_ones_alone(raw_table, timestamp):
+@pytest.fixture
+def stamped(raw_table, timestamp):
     unmapped(raw_table, timestamp, {"timestamptz": ["'2020-02-02'"]})
     sql(
         "CREATE OR REPLACE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql "
         "AS $$ BEGIN NEW.c0 = now(); RETURN NEW; END $$",
         "CREATE TRIGGER stamp BEFORE INSERT ON shifting FOR EACH ROW EXECUTE FUNCTION stamp()",
     )
-    round_trip(Shifting)
+    before = stored(Shifting)
+    archive(Shifting)
+    return before
+
+
+@pytest.mark.databases("postgresql")
+def test_a_trigger_that_stamps_new_rows_is_switched_off_only_when_asked(stamped):
+    assert "--disable-triggers" in restore(Shifting, fails=True).err
+    assert left(Shifting) == []
+    assert restore(Shifting, "--disable-triggers").err == ""
+    assert stored(Shifting) == stamped
     assert sql("INSERT INTO shifting (id) VALUES (9) RETURNING c0 IS NOT NULL") == [(True,)]
+
+
+@pytest.mark.databases("postgresql")
+def test_what_a_trigger_stamps_can_be_accepted(stamped):
+    assert "other values in `c0`" in restore(Shifting, "--adapt").err
+    assert sql("SELECT c0 > '2021-01-01' FROM shifting") == [(True,)]
 
 
 @pytest.mark.databases("mysql")

@@ -44,7 +44,7 @@ def test_each_batch_is_a_file_of_json_lines_by_model_and_day(cold):
         assert path.parent == cold / "testapp.Event" / f"{datetime.now(UTC):%Y-%m-%d}"
         assert str(PruneRun.objects.get().id) in path.name
     first = lines_in(cold)[0]
-    assert (first["version"], first["table"], first["unit"]) == (1, "testapp.Event", 0)
+    assert (first["version"], first["table"], first["unit"]) == (2, "testapp.Event", 0)
     assert first["row"]["status"] == "done"
 
 
@@ -71,7 +71,8 @@ def test_the_file_and_its_folders_are_synced_while_the_rows_can_still_be_seen(
     assert synced == {path.stat().st_ino: 2 for path in [cold.parent, cold, *cold.rglob("*")]}
 
 
-@pytest.mark.parametrize("options", [{}, {"filter": {"n__gte": 0}}, {"batch_size": 20_000}])
+@pytest.mark.parametrize("options", [{}, {"filter": {"n__gte": 0}}])
+@pytest.mark.usefixtures("either_path")
 @pytest.mark.parametrize("equal", [False, True])
 def test_every_path_archives_what_it_deletes(cold, options, equal):
     fill(Event, old=30, young=2, equal=equal)
@@ -83,11 +84,11 @@ def test_every_path_archives_what_it_deletes(cold, options, equal):
 
 
 @pytest.mark.parametrize("model", [TextKeyed, Quoted, pytest.param(PairKeyed, marks=SQL)])
-@pytest.mark.parametrize("batch_size", [3, 20_000])
-def test_awkward_keys_and_names(model, batch_size):
+@pytest.mark.usefixtures("either_path")
+def test_awkward_keys_and_names(model):
     fill(model, old=7)
     before = stored(model)
-    assert archive(model, batch_size=batch_size).deleted == 7
+    assert archive(model, batch_size=3).deleted == 7
     restore(model)
     assert stored(model) == before
     assert "7 already in the table" in restore(model).out
@@ -99,7 +100,7 @@ def test_a_full_storage_stops_the_table_with_nothing_lost(cold, settings, model)
     fills_up(settings, cold, room=1)
 
     with pytest.raises(PruneError, match=r"`cold` could not store .*No space left") as failure:
-        archive(model, Step, Line, batch_size=10)
+        archive(model, *([Step, Line] if model is Job else []), batch_size=10)
 
     assert failure.value.results[-1].deleted == 10
     assert (numbers_in(cold), left(model)) == (list(range(10)), list(range(10, 25)))

@@ -2,7 +2,7 @@
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -17,8 +17,8 @@ from pymongo import errors
 from django_retention.backends.base import Backend
 from django_retention.backends.mongodb.server import Document, Server, translating_errors
 from django_retention.backends.mongodb.values import hashable
-from django_retention.backends.records import Record, Records
-from django_retention.backends.rows.store import Key, Row, Store
+from django_retention.backends.records import Dump, Found, Record, Records
+from django_retention.backends.rows.store import Match, Row, Store
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.graph import Table
 
@@ -34,20 +34,23 @@ CANONICAL = json_util.JSONOptions(json_mode=json_util.JSONMode.CANONICAL, **OPTI
 
 class MongoRecords(Records):
     vendor = "mongodb"
+    most_bytes_in_a_transaction = 16 * 2**20  # it must fit in a share of the cache
     rejections = (errors.BulkWriteError,)
 
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
         self._server = Server(self.connection)
 
-    def dump(self, table: Table, store: Store, keys: Sequence[Key]) -> list[tuple[Key, str]]:
+    def dump(
+        self, store: Store, match: Match, outputs: Sequence[str], only: Sequence[str] = ()
+    ) -> Dump:
         documents: Any = store
         codec = documents.server.database.codec_options
-        return [
-            ((hashable(bson.decode(raw, codec)["_id"]),), _as_json(raw))
-            for condition in documents.conditions(store.by_key(table, keys))
-            for raw in _read(documents.server, table, condition)
-        ]
+        projection = dict.fromkeys([*outputs, *only], True) if only else None
+        for condition in documents.conditions(match):
+            for raw in _read(documents.server, match.table, condition, projection):
+                document = bson.decode(raw, codec)
+                yield tuple(hashable(document.get(name)) for name in outputs), _as_json(raw)
 
     def columns(self, table: Table) -> None:
         return None
@@ -55,16 +58,21 @@ class MongoRecords(Records):
     def primary_key(self, table: Table) -> tuple[str, ...]:
         return ("_id",)
 
-    def find(self, table: Table, columns: Sequence[str], values: Sequence[Row]) -> list[Record]:
-        if not values:
-            return []
-        rows = _decoded(values)
-        if len(columns) == 1:
-            condition: Document = {columns[0]: {"$in": [value for (value,) in rows]}}
-        else:
-            tests = ([{"$eq": value} for value in row] for row in rows)
-            condition = {"$or": [dict(zip(columns, row, strict=True)) for row in tests]}
-        return [json.loads(_as_json(raw)) for raw in _read(self._server, table, condition)]
+    def find(self, table: Table, columns: Sequence[str], values: Sequence[Row]) -> Found:
+        for raw in _read(self._server, table, _among(columns, values)) if values else ():
+            yield json.loads(_as_json(raw))
+
+    def replace(
+        self, table: Table, key: Sequence[str], rows: Sequence[Row], old: Record, new: Record
+    ) -> int:
+        unchanged = {name: {"$eq": value} for name, value in _decoded(old).items()}
+        with translating_errors():
+            result = self._server.database[table.name].update_many(
+                {"$and": [_among(key, rows), unchanged]},
+                {"$set": _decoded(new)},
+                session=self._server.session,
+            )
+        return int(result.matched_count)
 
     def session(self) -> AbstractContextManager[None]:
         if not self._server.has_transactions:
@@ -78,7 +86,7 @@ class MongoRecords(Records):
     ) -> AbstractContextManager[None]:
         return self._server.transaction()
 
-    def insert(self, table: Table, records: Sequence[Record], extra: Mapping[str, Any]) -> None:
+    def insert(self, table: Table, records: Sequence[Record]) -> None:
         documents = [
             RawBSONDocument(
                 b64decode(record[VERBATIM]) if VERBATIM in record else bson.encode(_decoded(record))
@@ -88,17 +96,45 @@ class MongoRecords(Records):
         with translating_errors():
             self._server.database[table.name].insert_many(documents, session=self._server.session)
 
-    def plain(self, value: Any) -> datetime | float | str | None:
-        value = _decoded(value)
-        return value.replace(tzinfo=UTC) if isinstance(value, datetime) else super().plain(value)
+    def encode(self, value: Any) -> Any:
+        # Through the connection's own codec, which knows how it stores a UUID.
+        raw = bson.encode({"value": value}, codec_options=self._server.database.codec_options)
+        return json.loads(_as_json(raw))["value"]
+
+    def decode(self, value: Any) -> Any:
+        raw = bson.encode({"value": _decoded(value)})
+        value = bson.decode(raw, self._server.database.codec_options)["value"]
+        if isinstance(value, bson.Decimal128):
+            return value.to_decimal()
+        return value.replace(tzinfo=value.tzinfo or UTC) if isinstance(value, datetime) else value
+
+    def edited(self, record: Record, names: Mapping[str, str | None], values: Record) -> Record:
+        if VERBATIM not in record:
+            return super().edited(record, names, values)
+        document = bson.decode(b64decode(record[VERBATIM]), CODEC)
+        edited: Record = json.loads(
+            _as_json(bson.encode(super().edited(document, names, _decoded(values))))
+        )
+        return edited
 
 
-def _read(server: Server, table: Table, condition: Document) -> list[bytes]:
+def _among(columns: Sequence[str], values: Sequence[Row]) -> Document:
+    rows = _decoded(values)
+    if len(columns) == 1:
+        return {columns[0]: {"$in": [value for (value,) in rows]}}
+    tests = ([{"$eq": value} for value in row] for row in rows)
+    return {"$or": [dict(zip(columns, row, strict=True)) for row in tests]}
+
+
+def _read(
+    server: Server, table: Table, condition: Document, projection: Document | None = None
+) -> Iterator[bytes]:
     codec = server.database.codec_options.with_options(document_class=RawBSONDocument)
     collection = server.database.get_collection(table.name, codec_options=codec)
     with translating_errors():
-        found = collection.find(condition, session=server.session, batch_size=10_000)
-        return [bytes(document.raw) for document in found]
+        # The server sends at most 16 MB at a time.
+        found = collection.find(condition, projection, session=server.session, batch_size=10_000)
+        yield from (bytes(document.raw) for document in found)
 
 
 def _as_json(raw: bytes) -> str:

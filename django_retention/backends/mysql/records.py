@@ -1,16 +1,17 @@
 """Records on MySQL and MariaDB, whose JSON functions disagree, and give NULL for a large value."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from functools import cached_property
+from importlib import import_module
 from itertools import groupby
 from typing import Any
 
 from django.utils.translation import gettext as _
 
 from django_retention.backends.mysql.catalogue import locate, quoted
-from django_retention.backends.records import Column, Record, Reference
+from django_retention.backends.records import Column, Dump, Record, Reference
 from django_retention.backends.rows.store import Row
 from django_retention.backends.sql.dialect import Sql
 from django_retention.backends.sql.records import SqlRecords
@@ -78,17 +79,30 @@ class MySQLRecords(SqlRecords):
             references.append(Reference(columns=columns, parent=parent, parent_columns=theirs))
         return references
 
-    def select(self, table: Table, outputs: Sequence[str], source: str, where: Sql) -> list[Row]:
-        columns, width = self.columns(table), len(outputs)
+    def select(
+        self,
+        table: Table,
+        outputs: Sequence[str],
+        source: str,
+        where: Sql,
+        only: Sequence[str] = (),
+    ) -> Dump:
+        columns, width = self.chosen(table, only), len(outputs)
+        names = [column.name for column in columns]
         values = (
-            OUTPUTS.get(column.type, "{0}").format(self.dialect.column(table, name))
-            for name, column in columns.items()
+            OUTPUTS.get(column.type, "{0}").format(self.dialect.column(table, column.name))
+            for column in columns
         )
         text = f"SELECT {', '.join([*outputs, *values])} FROM {source} WHERE {where.text}"
-        return [
-            (*row[:width], ENCODER.encode(dict(zip(columns, row[width:], strict=True))))
-            for row in self.dialect.query(Sql(text, where.params))
-        ]
+        with closing(self.stream(Sql(text, where.params))) as rows:
+            for row in rows:
+                yield row[:width], ENCODER.encode(dict(zip(names, row[width:], strict=True)))
+
+    def unbuffered_cursor(self) -> Any:
+        self.dialect.cursor().close()
+        # Of mysqlclient, or of PyMySQL in its place.
+        cursors = import_module(f"{self.connection.Database.__name__}.cursors")
+        return self.connection.make_cursor(self.connection.connection.cursor(cursors.SSCursor))
 
     @contextmanager
     def session(self) -> Iterator[None]:
@@ -114,10 +128,10 @@ class MySQLRecords(SqlRecords):
         with unchecked, self.dialect.transaction(durable=True):
             yield
 
-    def insert(self, table: Table, records: Sequence[Record], extra: Mapping[str, Any]) -> None:
-        names = [*records[0], *extra]
+    def insert(self, table: Table, records: Sequence[Record]) -> None:
+        names = list(records[0])
         text = f"{self.head(table, names)} VALUES ({', '.join(['%s'] * len(names))})"
-        rows = [[*map(self.param, record.values()), *extra.values()] for record in records]
+        rows = [list(map(self.param, record.values())) for record in records]
         with self.dialect.translating_errors(), self.dialect.cursor() as cursor:
             cursor.executemany(text, rows)
 

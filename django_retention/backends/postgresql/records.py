@@ -1,18 +1,19 @@
 """Records on PostgreSQL, which writes and reads the JSON itself."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any, cast
 
 from django.db import IntegrityError
 from django.utils.translation import gettext as _
+from psycopg.adapt import PyFormat, Transformer
 
 from django_retention.backends.postgresql.catalogue import FAMILY, quoted, regclass
-from django_retention.backends.records import Column, Record
+from django_retention.backends.records import Column, Dump, Record
 from django_retention.backends.rows.store import Key, Row, Span, Store
 from django_retention.backends.sql.dialect import Sql
-from django_retention.backends.sql.records import SqlRecords
+from django_retention.backends.sql.records import Rows, SqlRecords
 from django_retention.backends.sql.store import SqlStore
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.graph import Table
@@ -26,7 +27,7 @@ EXACT_AS_JSON = {
 }
 FLOATS = {"real", "double precision"}
 CHECK_VIOLATION = "23514"  # without a constraint, a row that fits no partition
-EXACT_OUTPUT = "SET LOCAL extra_float_digits = 3; SET LOCAL IntervalStyle = postgres; "
+EXACT_OUTPUT = "SET LOCAL extra_float_digits = 3; SET LOCAL IntervalStyle = postgres"
 
 COLUMNS = """
 SELECT attname::text, format_type(atttypid, -1), attgenerated <> '',
@@ -48,6 +49,14 @@ TRIGGERS = """
 SELECT tgname::text FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid
 WHERE tgrelid = to_regclass(%s) AND tgenabled = 'O' AND tgtype & 7 = 7 AND NOT tgisinternal
   AND pg_has_role(relowner, 'USAGE') AND NOT relhassubclass
+"""
+SCHEMA = """
+SELECT nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+WHERE c.oid = to_regclass(%s)
+"""
+SCHEMAS = """
+SELECT nspname::text FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+WHERE relkind IN ('r', 'p') AND relname = (SELECT relname FROM pg_class WHERE oid = to_regclass(%s))
 """
 CATCH_UP = """
 SELECT setval(name, %s) FROM pg_get_serial_sequence(%s, %s) name
@@ -78,27 +87,49 @@ class PostgreSQLRecords(SqlRecords):
     def rewrites_inserts(self, table: Table) -> bool:
         return bool(self._catalogue(TRIGGERS, table))
 
-    def select(self, table: Table, outputs: Sequence[str], source: str, where: Sql) -> list[Row]:
-        selected = ", ".join([*outputs, "row_to_json(retention_row.*)::text"])
-        sources = f"{source}, LATERAL (SELECT {self._outputs(table)}) retention_row"
-        text = f"{EXACT_OUTPUT}SELECT {selected} FROM {sources} WHERE {where.text}"
-        return self.dialect.query(Sql(text, where.params))
+    def schema_of(self, table: Table) -> str | None:
+        return next((name for (name,) in self._catalogue(SCHEMA, table)), None)
 
-    def take(self, table: Table, store: Store, rows: Span | Sequence[Key]) -> list[str]:
+    def schemas_with(self, table: Table) -> list[str]:
+        return [name for (name,) in self._catalogue(SCHEMAS, table)]
+
+    def select(
+        self,
+        table: Table,
+        outputs: Sequence[str],
+        source: str,
+        where: Sql,
+        only: Sequence[str] = (),
+    ) -> Dump:
+        selected = ", ".join([*outputs, "row_to_json(retention_row.*)::text"])
+        sources = f"{source}, LATERAL (SELECT {self._outputs(table, only)}) retention_row"
+        return self._dump(Sql(f"SELECT {selected} FROM {sources} WHERE {where.text}", where.params))
+
+    def take(self, table: Table, store: Store, rows: Span | Sequence[Key], limit: int) -> Dump:
         self.follow_migrations(table)
         columns, conditions = cast("SqlStore", store).expired_among(rows)
-        head = f"{EXACT_OUTPUT}WITH retention_row AS ({self.dialect.delete_from(table, columns)}"
+        head = f"WITH retention_row AS ({self.dialect.delete_from(table, columns)}"
         tail = (
             f"RETURNING {self._outputs(table)}) "
             "SELECT row_to_json(retention_row.*)::text FROM retention_row"
         )
-        return [
-            text
-            for where in conditions
-            for (text,) in self.dialect.query(
-                Sql(f"{head} WHERE {where.text} {tail}", where.params)
-            )
-        ]
+        for where in conditions:
+            yield from self._dump(Sql(f"{head} WHERE {where.text} {tail}", where.params))
+
+    def _dump(self, statement: Sql) -> Dump:
+        with closing(self.stream(statement)) as rows:
+            yield from ((row[:-1], row[-1]) for row in rows)
+
+    def stream(self, statement: Sql) -> Rows:
+        inside = self.connection.in_atomic_block
+        with nullcontext() if inside else self.dialect.transaction(durable=True):
+            self.dialect.execute(Sql(EXACT_OUTPUT))
+            with (
+                self.dialect.translating_errors(),
+                self.dialect.cursor() as cursor,
+                self.connection.wrap_database_errors,
+            ):
+                yield from cursor.stream(statement.text, statement.params)
 
     @contextmanager
     def transaction(self, *, cyclic: bool, silenced: Collection[Table]) -> Iterator[None]:
@@ -119,19 +150,18 @@ class PostgreSQLRecords(SqlRecords):
             for table_name, name in switches:
                 self.dialect.execute(Sql(f"ALTER TABLE {table_name} ENABLE TRIGGER {name}"))
 
-    def insert(self, table: Table, records: Sequence[Record], extra: Mapping[str, Any]) -> None:
+    def insert(self, table: Table, records: Sequence[Record]) -> None:
         columns, names = self.columns(table), list(records[0])
-        sources = [*(f"archived.{self._name(name)}" for name in names), *["%s"] * len(extra)]
         values = ", ".join(
-            f"({source})::{columns[name].type.replace('%', '%%')}"
-            for source, name in zip(sources, [*names, *extra], strict=True)
+            f"archived.{self._name(name)}::{columns[name].type.replace('%', '%%')}"
+            for name in names
         )
         shape = ", ".join(f"{self._name(name)} text" for name in names)
         text = (
-            f"{self.head(table, [*names, *extra])} OVERRIDING SYSTEM VALUE "
+            f"{self.head(table, names)} OVERRIDING SYSTEM VALUE "
             f"SELECT {values} FROM json_to_recordset(%s) AS archived({shape})"
         )
-        params = [*extra.values(), json.dumps(records, ensure_ascii=False)]
+        params = [json.dumps(records, ensure_ascii=False)]
         try:
             self.dialect.execute(Sql(text, params))
         except IntegrityError as error:
@@ -152,14 +182,20 @@ class PostgreSQLRecords(SqlRecords):
     def param(self, value: Any) -> str:
         return value if isinstance(value, str) else json.dumps(value)
 
-    def _outputs(self, table: Table) -> str:
+    def encode(self, value: Any) -> Any:
+        if value is None or isinstance(value, int | str):
+            return value
+        dumper = Transformer(self.connection.connection).get_dumper(value, PyFormat.TEXT)
+        return bytes(dumper.dump(value) or b"").decode()
+
+    def _outputs(self, table: Table, only: Sequence[str] = ()) -> str:
         def output(column: Column) -> str:
             value = f"{self.dialect.quote(table.name)}.{self._name(column.name)}"
             if column.type in FLOATS:  # most readers take -0 for the integer
                 return f"CASE {value}::text WHEN '-0' THEN '-0.0'::json ELSE to_json({value}) END"
             return value if column.type in EXACT_AS_JSON else f"{value}::text"
 
-        columns = self.columns(table).values()
+        columns = self.chosen(table, only)
         return ", ".join(f"{output(each)} AS {self._name(each.name)}" for each in columns)
 
     def _name(self, name: str) -> str:

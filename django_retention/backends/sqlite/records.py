@@ -1,16 +1,16 @@
 """Records on SQLite, where each value has a type of its own, whatever its column declares."""
 
 import json
-from collections.abc import Mapping, Sequence
-from itertools import groupby
+from collections.abc import Sequence
+from contextlib import closing
+from itertools import groupby, islice
 from typing import Any
 
 from django.db import OperationalError
 
-from django_retention.backends.records import Column, Record
-from django_retention.backends.rows.store import Row
+from django_retention.backends.records import Column, Dump, Record
 from django_retention.backends.sql.dialect import Sql
-from django_retention.backends.sql.records import SqlRecords
+from django_retention.backends.sql.records import Rows, SqlRecords
 from django_retention.backends.sqlite.backend import _bare
 from django_retention.plan.graph import Table
 
@@ -36,20 +36,27 @@ class SQLiteRecords(SqlRecords):
     def primary_key(self, table: Table) -> tuple[str, ...]:
         return tuple(name for (name,) in self.dialect.query(Sql(PRIMARY_KEY, [_bare(table)])))
 
-    def select(self, table: Table, outputs: Sequence[str], source: str, where: Sql) -> list[Row]:
-        names, width = self.columns(table), len(outputs)
+    def select(
+        self,
+        table: Table,
+        outputs: Sequence[str],
+        source: str,
+        where: Sql,
+        only: Sequence[str] = (),
+    ) -> Dump:
+        names, width = [column.name for column in self.chosen(table, only)], len(outputs)
         values = (AS_JSON.format(self.dialect.column(table, name)) for name in names)
         text = f"SELECT {', '.join([*outputs, *values])} FROM {source} WHERE {where.text}"
         pairs = (json.dumps(name, ensure_ascii=False).replace("%", "%%") + ":%s" for name in names)
         template = "{" + ",".join(pairs) + "}"
-        rows = self._query(Sql(text, where.params))
-        return [(*row[:width], template % row[width:]) for row in rows]
+        with closing(self.stream(Sql(text, where.params))) as rows:
+            yield from ((row[:width], template % row[width:]) for row in rows)
 
-    def insert(self, table: Table, records: Sequence[Record], extra: Mapping[str, Any]) -> None:
-        head = self.head(table, [*records[0], *extra])
+    def insert(self, table: Table, records: Sequence[Record]) -> None:
+        head = self.head(table, list(records[0]))
         # OR ABORT, or a table's own ON CONFLICT REPLACE would overwrite a live row.
         head = head.replace("INSERT", "INSERT OR ABORT", 1)
-        rows = ([*map(self.param, record.values()), *extra.values()] for record in records)
+        rows = (list(map(self.param, record.values())) for record in records)
         with self.dialect.translating_errors(), self.dialect.cursor() as cursor:
             for raw, alike in groupby(rows, key=lambda row: [_is_raw(value) for value in row]):
                 marks = ", ".join("CAST(%s AS TEXT)" if each else "%s" for each in raw)
@@ -61,9 +68,14 @@ class SQLiteRecords(SqlRecords):
             return float(value["float"])
         return super().param(value)
 
-    def _query(self, statement: Sql) -> list[Row]:
+    def stream(self, statement: Sql) -> Rows:
+        read = 0
         try:
-            return self.dialect.query(statement)
+            with closing(super().stream(statement)) as rows:
+                for row in rows:
+                    read += 1
+                    yield row
+            return
         except OperationalError as error:
             if not str(error).startswith("Could not decode to UTF-8"):
                 raise
@@ -71,7 +83,8 @@ class SQLiteRecords(SqlRecords):
         driver = self.connection.connection
         usual, driver.text_factory = driver.text_factory, _decode
         try:
-            return self.dialect.query(statement)
+            with closing(super().stream(statement)) as rows:
+                yield from islice(rows, read, None)
         finally:
             driver.text_factory = usual
 

@@ -1,25 +1,28 @@
 from argparse import ArgumentTypeError
 from collections.abc import Sequence
-from datetime import date
 from typing import Any
-from uuid import UUID
 
-from django.core.exceptions import ImproperlyConfigured
+from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.db import router
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
 from django_retention.archive.ages import Ages
-from django_retention.archive.restore import Restore
+from django_retention.archive.flags import options_from
+from django_retention.archive.holding import Holder
+from django_retention.archive.matching import Match
+from django_retention.archive.restore import Options, Restore
 from django_retention.archive.shelf import ArchiveError, Shelf
-from django_retention.archive.triage import Verdict
+from django_retention.archive.states import Migrations
+from django_retention.archive.summary import passed_over, summary, warnings
 from django_retention.config.faults import Faults, listing
 from django_retention.config.names import fold
-from django_retention.config.policies import Policy, database_alias, storage_alias
+from django_retention.config.policies import Policy, storage_alias
 from django_retention.config.settings import read_policies
 from django_retention.config.tables import concrete, find_labelled, find_tables
 from django_retention.management.terminal import cancel_on_signals
-from django_retention.plan.relations import table_of
+from django_retention.plan.edges import table_of
 
 
 class Command(BaseCommand):
@@ -28,22 +31,37 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         add = parser.add_argument
         add("name", metavar="app.Model", help="A model's label, or a policy's domain.key.")
+        add("--match", metavar="JSON", help="Only these units, such as '{\"customer_id\": 42}'.")
+        add("--hold", metavar="REASON", help="Place a legal hold on what comes back.")
         add("--since", metavar="DAY", help="Only what was archived on or after this day (UTC).")
         add("--until", metavar="DAY", help="Only what was archived on or before this day (UTC).")
         add("--run", metavar="ID", help="Only what this run archived.")
+        add("--complete", action="store_true", help="Give live units what they lack.")
+        add("--dry-run", action="store_true", help="Show what would come back, and write nothing.")
+        add = parser.add_argument_group("from where, and to where").add_argument
         add("--archive", metavar="ALIAS", help="The storage, if not the policy's.")
         add("--database", metavar="ALIAS", help="Load here, not where the rows came from.")
-        add("--adapt", action="store_true", help="Accept columns added or removed since.")
-        add("--dry-run", action="store_true", help="Show what would come back, and write nothing.")
+        add("--from-database", metavar="NAME", help="Take the rows of the database of this name.")
+        add("--from-schema", metavar="NAME", help="Take the rows of this schema.")
+        add("--assume-schema", action="store_true", help="Take files that name no schema.")
+        add = parser.add_argument_group("where migrations do not tell").add_argument
+        add("--adapt", action="store_true", help="Accept changes that cannot be followed.")
+        add("--rename", action="append", metavar="OLD=NEW", help="A model's or column's new name.")
+        add("--drop", action="append", metavar="OLD", help="Leave out a model's rows or a column.")
+        add("--set", action="append", metavar="app.Model.field=VALUE", help="Fill a new column.")
+        add("--migration", action="append", metavar="app.NAME", help="The last one applied then.")
+        add("--disable-triggers", action="store_true", help="Turn off those that rewrite rows.")
 
-    def handle(self, *_args: Any, **options: Any) -> None:
+    def handle(self, *_args: Any, **flags: Any) -> None:
+        migrations = Migrations()
         try:
             faults = Faults()
             standing = read_policies(faults)
             faults.raise_if_any()
-            sources = _sources(options["name"], options["archive"], standing)
+            sources = _sources(flags["name"], flags["archive"], standing)
             shelves = {alias: Shelf(alias) for _model, alias in sources}
-            choices = _choices(options)
+            options = options_from(flags, migrations)
+            holders = {model: _prepare(model, options, flags["hold"]) for model, _alias in sources}
         except (ImproperlyConfigured, ArgumentTypeError) as error:
             raise CommandError(error) from error
         with cancel_on_signals() as cancel:
@@ -51,10 +69,12 @@ class Command(BaseCommand):
                 Restore(
                     root=table_of(model),
                     shelf=shelves[alias],
+                    options=options,
+                    migrations=migrations,
                     ages=Ages(model._meta.label, _covering(model, standing)),
+                    holder=holders[model],
                     warn=self.stderr.write,
                     cancel=cancel,
-                    **choices,
                 )
                 for model, alias in sources
             ]
@@ -63,13 +83,17 @@ class Command(BaseCommand):
                     restore.execute()
                 except ArchiveError as error:
                     restore.fail(str(error))
-                if options["verbosity"] and restore.files:
-                    self.stdout.write("\n".join(_summary(restore)))
+                for line in (*warnings(restore), *passed_over(restore)):
+                    self.stderr.write(line)
+                if flags["verbosity"] and restore.files:
+                    self.stdout.write("\n".join(summary(restore)))
         if cancel.is_set():
             raise CommandError(_("Stopped. Run it again to restore the rest."))
         if any(restore.failures for restore in restores):
             raise CommandError(_("Some rows were not restored, for the causes above."))
         if not any(restore.files for restore in restores):
+            if any(restore.strays or restore.other_databases for restore in restores):
+                raise CommandError(_("Nothing was restored, but the files above may be the ones."))
             places = listing(f"{each.shelf.alias}:{each.root.label}/" for each in restores)
             self.stdout.write(_("Nothing to restore: no archive file matches in %s.") % places)
 
@@ -96,39 +120,12 @@ def _sources(
     return list(dict.fromkeys(sources))
 
 
-def _choices(options: dict[str, Any]) -> dict[str, Any]:
-    choices = {"adapt": options["adapt"], "dry_run": options["dry_run"]}
-    day = date.fromisoformat, _("a day, such as 2026-03-31")
-    run = (lambda text: str(UUID(text))), _("a run's id, as in the admin and in the files' names")
-    for name, (parse, expected) in {"since": day, "until": day, "run": run}.items():
-        if options[name] is not None:
-            try:
-                choices[name] = parse(str(options[name]).strip())
-            except ValueError as error:
-                names = {"name": name, "expected": expected}
-                raise ArgumentTypeError(_("--%(name)s takes %(expected)s.") % names) from error
-    if choices.get("since", date.min) > choices.get("until", date.max):
-        raise ArgumentTypeError(_("--since is after --until."))
-    if options["database"] is not None:
-        choices["database"] = database_alias(options["database"])
-    return choices
-
-
-def _summary(restore: Restore) -> list[str]:
-    root, left = restore.root, restore.left
-    did = _("to restore") if restore.dry_run else _("restored")
-    others = {
-        _("already in the table"): left[Verdict.PRESENT],
-        _("archived more than once"): left[Verdict.REPEATED] + left[Verdict.OLDER],
-        _("not restored, since a live row has the key"): left[Verdict.TAKEN],
-        _("could not be restored"): left[Verdict.REFUSED],
-    }
-    parts = [f"{restore.restored[root]:,} {did}"]
-    parts += [f"{rows:,} {why}" for why, rows in others.items() if rows]
-    lines = [f"{root.label}: {'; '.join(parts)}"]
-    lines += [f"  + {t.label}: {rows:,} {did}" for t, rows in restore.restored.items() if t != root]
-    if restore.restored:
-        lines += restore.ages.outlook()
-    if restore.dry_run:
-        lines.append(_("This was a dry run. Nothing was changed."))
-    return lines
+def _prepare(model: type[Model], options: Options, reason: str | None) -> Holder | None:
+    """Refuses a --match or a --hold that cannot work, before any row is restored."""
+    if options.match is not None:
+        Match(model, options.match, options.database or router.db_for_write(model))
+    try:
+        return None if reason is None else Holder(model, reason.strip(), options.match)
+    except ValidationError as error:
+        causes = "; ".join(f"{name}: {' '.join(said)}" for name, said in error.message_dict.items())
+        raise ArgumentTypeError(_("--hold cannot be placed. %s") % causes) from error

@@ -79,3 +79,26 @@ class Shifting(Dated):
     class Meta:
         managed = False
         db_table = "shifting"
+
+
+def fallback_writer():
+    return Writer.objects.get_or_create(n=-1)[0]
+
+
+class Writer(Dated):
+    name = models.CharField(max_length=20, default="")
+
+
+class Label(Numbered):
+    pass
+
+
+class Message(Dated):
+    reply_to = models.ForeignKey("self", models.SET_NULL, null=True)
+    author = models.ForeignKey(Writer, models.SET_NULL, null=True, related_name="+")
+    editor = models.ForeignKey(Writer, models.SET(fallback_writer), null=True, related_name="+")
+    labels = models.ManyToManyField(Label)
+
+
+class Mail(Dated):
+    file = models.FileField(max_length=300)

@@ -1,0 +1,145 @@
+"""Reads the flags of `restore_retention`."""
+
+import json
+from argparse import ArgumentTypeError
+from collections.abc import Mapping
+from datetime import date
+from typing import Any
+from uuid import UUID
+
+from django.core.exceptions import ValidationError
+from django.db.models import JSONField
+from django.utils.translation import gettext as _
+
+from django_retention.archive.overrides import Overrides
+from django_retention.archive.restore import Options
+from django_retention.archive.states import Migrations, installed
+from django_retention.config.policies import TABLE_LABEL_PREFIX, database_alias
+from django_retention.plan.edges import table_of
+from django_retention.plan.graph import Table
+
+SWITCHES = ("assume_schema", "complete", "disable_triggers", "dry_run")
+
+
+def options_from(flags: Mapping[str, Any], migrations: Migrations) -> Options:
+    chosen = {name: flags[name] for name in SWITCHES}
+    day = date.fromisoformat, _("a day, such as 2026-03-31")
+    parsers = {
+        "since": day,
+        "until": day,
+        "run": (
+            lambda text: str(UUID(text)),
+            _("a run's id, as in the admin and in the files' names"),
+        ),
+        "match": (_lookups, _('a JSON object, such as {"customer_id": 42}')),
+        "from_database": (_filled, _("a database's name")),
+        "from_schema": (_filled, _("a schema's name")),
+    }
+    for name, (parse, expected) in parsers.items():
+        if (value := flags[name]) is not None:
+            try:
+                chosen[name] = parse(
+                    json.dumps(value) if isinstance(value, dict) else str(value).strip()
+                )
+            except ValueError as error:
+                raise _takes(name, expected) from error
+    if chosen.get("since", date.min) > chosen.get("until", date.max):
+        raise ArgumentTypeError(_("--since is after --until."))
+    if flags["database"] is not None:
+        chosen["database"] = database_alias(flags["database"])
+    return Options(overrides=_overrides(flags, migrations), **chosen)
+
+
+def _overrides(flags: Mapping[str, Any], migrations: Migrations) -> Overrides:
+    overrides = Overrides(adapt=flags["adapt"])
+    readers = {
+        "rename": (_rename, _("shop.Old=shop.New or shop.Job.old=new, where the new name exists")),
+        "drop": (_drop, _("shop.Old or shop.Job.column")),
+        "set": (_set, _("shop.Job.field=VALUE, with a value that the field accepts")),
+        "migration": (
+            lambda _overrides, text: _migration(overrides, text, migrations),
+            _("one migration, such as shop.0007"),
+        ),
+    }
+    for name, (read, expected) in readers.items():
+        given = flags[name] or ()
+        for text in [given] if isinstance(given, str) else given:
+            try:
+                read(overrides, text)
+            except (LookupError, ValueError, ValidationError) as error:
+                raise _takes(name, expected, text) from error
+    return overrides
+
+
+def _rename(overrides: Overrides, text: str) -> None:
+    old, new = (_filled(part.strip()) for part in text.split("="))
+    if _is_label(old):
+        overrides.labels[old] = _table(new).label
+    else:
+        table, column = _column(old)
+        name = new.rpartition(".")[2]
+        field = _field(table, name)
+        overrides.columns.setdefault(table, {})[column] = field.column if field else name
+
+
+def _drop(overrides: Overrides, text: str) -> None:
+    if _is_label(old := text.strip()):
+        overrides.labels[old] = None
+    else:
+        table, column = _column(old)
+        overrides.columns.setdefault(table, {})[column] = None
+
+
+def _set(overrides: Overrides, text: str) -> None:
+    place, value = text.split("=", 1)
+    table, name = _column(place.strip())
+    if (field := _field(table, name)) is None:
+        raise LookupError(name)
+    typed = json.loads(value) if isinstance(field, JSONField) else field.to_python(value)
+    overrides.values.setdefault(table, {})[field.column] = typed
+
+
+def _migration(overrides: Overrides, text: str, migrations: Migrations) -> None:
+    app, name = text.strip().split(".", 1)
+    overrides.migrations[app] = migrations.up_to(app, name)
+
+
+def _is_label(text: str) -> bool:
+    return text.count(".") == (0 if text.startswith(TABLE_LABEL_PREFIX) else 1)
+
+
+def _table(label: str) -> Table:
+    if label.startswith(TABLE_LABEL_PREFIX):
+        return Table(label.removeprefix(TABLE_LABEL_PREFIX))
+    if (model := installed(label)) is None:
+        raise LookupError(label)
+    return table_of(model)
+
+
+def _column(text: str) -> tuple[Table, str]:
+    label, _dot, column = text.rpartition(".")
+    return _table(label), _filled(column)
+
+
+def _field(table: Table, name: str) -> Any:
+    fields = table.model._meta.local_concrete_fields if table.model else ()
+    return next((each for each in fields if name in {each.name, each.column}), None)
+
+
+def _lookups(text: str) -> dict[str, Any]:
+    if not isinstance(lookups := json.loads(text), dict):
+        raise ValueError(text)
+    return lookups
+
+
+def _filled(text: str) -> str:
+    if not text:
+        raise ValueError(text)
+    return text
+
+
+def _takes(name: str, expected: str, given: str | None = None) -> ArgumentTypeError:
+    names = {"name": name.replace("_", "-"), "expected": expected, "given": given}
+    if given is None:
+        return ArgumentTypeError(_("--%(name)s takes %(expected)s.") % names)
+    return ArgumentTypeError(_("--%(name)s takes %(expected)s, not `%(given)s`.") % names)

@@ -1,0 +1,93 @@
+"""Puts back the files of which the archive holds copies."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from django.core.exceptions import SuspiciousOperation
+from django.core.files.storage import Storage
+from django.db.models import FileField
+from django.utils.crypto import get_random_string
+
+from django_retention.archive.shelf import Shelf
+from django_retention.archive.storages import downloaded, relative_name
+from django_retention.backends.records import Record
+from django_retention.plan.file_fields import defaults_of, label_of
+
+if TYPE_CHECKING:
+    from django_retention.archive.upgrade import Rows
+
+
+def copy_name(label: str, name: str) -> str:
+    """`label` is the field's, at the time of archiving."""
+    digest = hashlib.sha256(f"{label}:{name}".encode()).hexdigest()
+    suffix = PurePosixPath(name).suffix
+    return digest + (suffix if re.fullmatch(r"\.[A-Za-z0-9]{1,10}", suffix) else "")
+
+
+class Uploads:
+    """The files of one batch's rows. `folder` holds the copies, if there are any."""
+
+    def __init__(self, shelf: Shelf, folder: str | None, *, wanted: bool) -> None:
+        self.wanted = wanted
+        self.missing: Counter[str] = Counter()  # by field
+        self._shelf = shelf
+        self._folder = folder
+        self._copies = set(shelf.listing(folder)[1] if folder else ())
+        self._seen: set[int] = set()
+        self._renamed: dict[str, str] = {}
+
+    def put_back(self, piece: "Rows", record: Record) -> None:
+        for field, _column, name, copy in self._files(piece, record):
+            if hash(copy) in self._seen:
+                continue
+            with suppress(SuspiciousOperation):  # a name outside the storage, left as it was
+                if copy in self._copies:
+                    if (saved := self._save(field, name, copy)) != name:
+                        self._renamed[copy] = saved
+                elif name not in defaults_of(field) and not field.storage.exists(name):
+                    self.missing[label_of(field)] += 1
+            self._seen.add(hash(copy))
+
+    def new_names(self, piece: "Rows", record: Record) -> Record:
+        files = self._files(piece, record) if self._renamed else ()
+        return {
+            column: self._renamed[c] for _field, column, _name, c in files if c in self._renamed
+        }
+
+    def _files(self, piece: "Rows", record: Record) -> Iterator[tuple[FileField, str, str, str]]:
+        for column, field in piece.table.fields.items():
+            if isinstance(field, FileField) and (name := record.get(column)):
+                yield field, column, name, copy_name(piece.conversion.old_label(column), name)
+
+    def _save(self, field: FileField, name: str, copy: str) -> str:
+        storage, path = field.storage, f"{self._folder}/{copy}"
+        free = plain = relative_name(storage, name)
+        if storage.exists(plain):
+            if _digest(storage, plain) == _digest(self._shelf.storage, path):
+                return name
+            # Another upload has the name now, and some storages would overwrite it.
+            while storage.exists(free):
+                free = _alternative(plain, field.max_length)
+        with downloaded(self._shelf.storage, path) as content:
+            saved = storage.save(free, content, field.max_length)
+        return name if saved == plain else saved
+
+
+def _alternative(name: str, longest: int | None) -> str:
+    path = PurePosixPath(name)
+    tail = f"_{get_random_string(7)}{path.suffix}"
+    room = max((longest or 255) - len(name) + len(path.name) - len(tail), 0)
+    return str(path.with_name(path.stem[:room] + tail))
+
+
+def _digest(storage: Storage, name: str) -> bytes:
+    digest = hashlib.sha256()
+    with downloaded(storage, name) as file:
+        for chunk in file.chunks():
+            digest.update(chunk)
+    return digest.digest()
