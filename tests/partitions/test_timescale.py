@@ -201,7 +201,9 @@ def test_a_refresh_window_that_reaches_past_the_age_is_refused(refreshed, start_
     hypertable({40: 2, 1: 1})
     refreshed(start_offset)
     for dry_run in (True, False):
-        with pytest.raises(ImproperlyConfigured, match=r"(?s)aggregate totals .* start_offset of 30d"):
+        with pytest.raises(
+            ImproperlyConfigured, match=r"(?s)aggregate totals .* start_offset of 30d"
+        ):
             run(options={"strategy": strategy}, dry_run=dry_run)
     assert days_left() == {40: 2, 1: 1}
 

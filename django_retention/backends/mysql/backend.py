@@ -42,8 +42,7 @@ LIMITS = {
     3100,  # ER_RUN_HOOK_ERROR: group_replication_transaction_size_limit
 }
 NO_SUCH_INDEX = 1176
-SET_TIMEOUTS = "SET SESSION innodb_lock_wait_timeout = %s, SESSION lock_wait_timeout = %s"
-SHORTEST_WAIT = [1, 1]  # seconds; MySQL has nothing finer
+SHORTEST_WAITS = {"innodb_lock_wait_timeout": 1, "lock_wait_timeout": 1}  # in whole seconds
 
 
 class MySQL(SqlBackend):
@@ -130,14 +129,18 @@ class MySQL(SqlBackend):
         return SETBACKS.get(error.args[0]) if error.args else None
 
     @contextmanager
-    def session(self) -> Iterator[None]:
-        saved = self.query(Sql("SELECT @@innodb_lock_wait_timeout, @@lock_wait_timeout"))[0]
-        self.execute(Sql(SET_TIMEOUTS, SHORTEST_WAIT))
+    def session_variables(self, **values: object) -> Iterator[None]:
+        """Sets them for the block, and then puts them back."""
+        saved = self.query(Sql("SELECT " + ", ".join(f"@@{name}" for name in values)))[0]
+        self.execute(Sql(_assignments(values), list(values.values())))
         try:
             yield
         finally:
             if self.connection.connection and self.connection.is_usable():
-                self.execute(Sql(SET_TIMEOUTS, saved))
+                self.execute(Sql(_assignments(values), saved))
+
+    def session(self) -> AbstractContextManager[None]:
+        return self.session_variables(**SHORTEST_WAITS)
 
     @contextmanager
     def short_lock_waits(self) -> Iterator[None]:
