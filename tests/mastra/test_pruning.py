@@ -6,8 +6,8 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 
 from django_retention import PruneError, prune
-from django_retention.contrib.mastra.conditions import lends_state
 from django_retention.contrib.mastra.models import WorkflowRun
+from django_retention.contrib.mastra.retention import lends_state
 from tests.mastra.catalogue import EVERYTHING, OLD, POLICY, YOUNG, deleted, policy
 
 MESSAGES = policy("memory.messages")

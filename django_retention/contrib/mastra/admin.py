@@ -16,8 +16,7 @@ from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils.translation import gettext as _
 
-from django_retention.contrib.mastra.aliases import alias_of
-from django_retention.contrib.mastra.stores import has_table
+from django_retention.contrib.mastra.stores import alias_of, has_table
 
 LONGEST_LIST = 10_000
 

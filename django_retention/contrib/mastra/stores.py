@@ -1,8 +1,13 @@
-"""What kind of Mastra store a connection reaches, and which tables it holds."""
+"""Where Mastra's stores are, of what kind, and which tables they hold."""
 
 from django.core.exceptions import ImproperlyConfigured
+from django.db import router
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import Model
 from django.utils.translation import gettext as _
+
+from django_retention.config.faults import Faults
+from django_retention.config.settings import read_policies
 
 LIBSQL, POSTGRESQL, MONGODB = "sqlite", "postgresql", "mongodb"
 STORES_BY_VENDOR = {LIBSQL: LIBSQL, POSTGRESQL: POSTGRESQL, MONGODB: MONGODB, "djongo": MONGODB}
@@ -20,6 +25,14 @@ TABLES_OF_FIRST_STORE = """
         ORDER BY array_position(current_schemas(true), nspname) LIMIT 1
     ) AND pg_table_is_visible(oid) AND NOT relispartition
 """
+
+
+def alias_of(model: type[Model]) -> str:
+    """The alias on which the table is pruned; without a policy, the router's."""
+    for policy in read_policies(Faults()):
+        if policy.model is model or model._meta.label in policy.declaration.cascade:
+            return policy.alias
+    return router.db_for_write(model)
 
 
 def store_of(connection: BaseDatabaseWrapper) -> str:
