@@ -1,22 +1,21 @@
 """A TTL index deletes by itself, so it is loosened or removed as soon as the settings keep more."""
 
 import logging
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, cast
 
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.translation import gettext as _
 
-from django_retention.backends import is_mongodb, mongodb_aliases
+from django_retention.backends import backend_for, is_mongodb, mongodb_aliases
 from django_retention.config.faults import Code, Faults, Refusal, listing
 from django_retention.config.policies import Policy
-from django_retention.config.settings import read_options, read_policies
 from django_retention.engine.job import Job
 from django_retention.engine.run import Run, Watcher
 from django_retention.reasons import Reason
 
 if TYPE_CHECKING:
-    from django_retention.backends.mongodb.ttl_audit import OurIndex
+    from django_retention.backends.mongodb import MongoDB
 
 # Promises about when and how fast rows go, which MongoDB would not keep.
 PACING = ("window", "max_rows_per_second", "max_replica_lag")
@@ -28,53 +27,16 @@ def suspend_ttl(policy: Policy | None = None) -> None:
     """Remove our TTL indexes from a policy's table, or from all. Its next run builds them again."""
     for alias in mongodb_aliases():
         if policy is None or policy.alias == alias:
-            for index in _our_indexes(alias, policy.model._meta.db_table if policy else None):
-                index.drop()
-
-
-def _our_indexes(alias: str, collection: str | None) -> list["OurIndex"]:
-    from django_retention.backends.mongodb.ttl_audit import our_indexes  # imports pymongo
-
-    return list(our_indexes(alias, collection))
+            _mongodb(alias).remove_ttl_indexes(policy.model._meta.db_table if policy else None)
 
 
 def loosen_ttl(aliases: Iterable[str], *, dry_run: bool = False) -> list[str]:
-    """Stops our indexes from deleting what the settings keep, and returns what was done.
-
-    It never builds or tightens one, and a failure is a notice: the caller's own work may all be
-    on other databases.
-    """
-    notices: list[str] = []
-    for alias in aliases:
-        try:
-            for notice in _loosen(alias, dry_run):
-                notices.append(notice)  # noqa: PERF402 (those before a failure are kept)
-        except AssertionError:  # how Django keeps a test from an alias that it did not ask for
-            continue
-        except Exception as error:
-            message = _("A TTL index on `%(alias)s` may be deleting with no policy: %(error)s")
-            notices.append(message % {"alias": alias, "error": error})
-    for notice in notices:
-        logger.warning("%s", notice)
-    return notices
+    found = (_mongodb(alias).loosen_ttl_indexes(dry_run=dry_run) for alias in aliases)
+    return [notice for notices in found for notice in notices]
 
 
-def _loosen(alias: str, dry_run: bool) -> Iterator[str]:
-    from django_retention.backends.mongodb.ttl_audit import unwanted
-
-    policies = read_policies(Faults()) if read_options(Faults()).enabled else []
-    for index, policy in unwanted(alias, policies):
-        if dry_run and policy:
-            yield _("The age of the TTL index %s would be raised. It is still deleting.") % index
-        elif dry_run:
-            yield _("The TTL index %s would be removed. It is still deleting.") % index
-        elif policy is None:
-            index.drop()
-            yield _("The TTL index %s was removed: no policy in force asks for it.") % index
-        elif index.raise_age(policy):
-            yield _("The age of the TTL index %s was changed to its policy's.") % index
-        else:
-            yield _("The TTL index %s was removed: this role may not raise its age.") % index
+def _mongodb(alias: str) -> "MongoDB":
+    return cast("MongoDB", backend_for(alias))
 
 
 class TtlWarden(Watcher):
@@ -99,11 +61,12 @@ class TtlWarden(Watcher):
         if not (stopped and job.policy.strategy == "ttl" and is_mongodb(job.alias)):
             return
         # A failure here fails the table, which then does not show as stopped.
-        for index in _our_indexes(job.alias, job.graph.root.name):
-            if self._run.options.dry_run:
+        backend, name = _mongodb(job.alias), job.graph.root.name
+        if self._run.options.dry_run:
+            for index in backend.ttl_indexes(name):
                 self._warn(_("The TTL index %s goes on deleting.") % index)
-            else:
-                index.drop()
+        else:
+            for index in backend.remove_ttl_indexes(name):
                 self._warn(_("The TTL index %s was removed while its table is stopped.") % index)
 
     def _refuse_pacing(self) -> None:

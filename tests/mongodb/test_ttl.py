@@ -133,6 +133,16 @@ def test_it_does_not_outlive_its_policy(settings, retention, arguments, ages):
     assert (ttl_ages(m.Event), reported()) == (ages, [])
 
 
+@pytest.mark.usefixtures("in_place")
+def test_it_goes_when_another_policy_comes_to_keep_its_documents(settings):
+    keeping = policy(m.EventProxy, max_age="3650d", filter={"status": "open"})
+    settings.RETENTION = {"testapp": ttl()["testapp"] | keeping["testapp"]}
+    assert reported() == ["W020"]
+    with pytest.raises(ImproperlyConfigured, match="TTL index would also delete"):
+        prune()
+    assert ttl_ages(m.Event) == []
+
+
 def migrate(database="default"):
     call_command("migrate", database=database, verbosity=0)
 

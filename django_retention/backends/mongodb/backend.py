@@ -4,20 +4,26 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
+from django.core.checks import CheckMessage
 from django.db import DatabaseError
+from django.db.models import Model, Q
 from django.utils.translation import gettext as _
 from pymongo.errors import PyMongoError
 
 from django_retention.backends import strategy_refusal
 from django_retention.backends.base import Backend, Pruner
+from django_retention.backends.mongodb import checks
+from django_retention.backends.mongodb.conditions import translate
 from django_retention.backends.mongodb.pruner import MongoPruner
 from django_retention.backends.mongodb.replicas import replica_lag
 from django_retention.backends.mongodb.server import Server, translating_errors
 from django_retention.backends.mongodb.standalone import StandalonePruner
 from django_retention.backends.mongodb.store import MongoStore
 from django_retention.backends.mongodb.ttl import TtlPruner
+from django_retention.backends.mongodb.ttl_audit import loosen, our_indexes
 from django_retention.backends.rehearsal import Rehearsal
 from django_retention.config.faults import Code, Refusal
+from django_retention.config.policies import Policy
 from django_retention.plan.graph import ForeignKey, Table
 from django_retention.plan.plans import Plan
 
@@ -70,6 +76,27 @@ class MongoDB(Backend):
         return any(
             each["type"] == "view" for each in Server(self.connection).collections(table.name)
         )
+
+    def check_policy(self, policy: Policy) -> None:
+        checks.check_policy(policy)
+
+    def check_database(self, policies: Sequence[Policy]) -> Iterator[CheckMessage]:
+        return checks.check_ttl_indexes(self.connection.alias, policies)
+
+    def check_condition(self, model: type[Model], condition: Q) -> None:
+        translate(self.connection, model, condition)
+
+    def ttl_indexes(self, table_name: str | None = None) -> list[str]:
+        return list(map(str, our_indexes(self.connection.alias, table_name)))
+
+    def remove_ttl_indexes(self, table_name: str | None = None) -> list[str]:
+        found = list(our_indexes(self.connection.alias, table_name))
+        for index in found:
+            index.drop()
+        return list(map(str, found))
+
+    def loosen_ttl_indexes(self, *, dry_run: bool = False) -> list[str]:
+        return loosen(self.connection.alias, dry_run=dry_run)
 
     def pruner(self, plan: Plan, rehearsal: Rehearsal | None) -> Pruner:
         if plan.policy.strategy not in {"rows", "ttl"}:

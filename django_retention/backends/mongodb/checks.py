@@ -10,7 +10,7 @@ from django_retention.backends.mongodb.conditions import anchor_column, translat
 from django_retention.backends.mongodb.indexes import rival_ttl_notices
 from django_retention.backends.mongodb.server import Server
 from django_retention.backends.mongodb.ttl import TtlIndex
-from django_retention.backends.mongodb.ttl_audit import unwanted
+from django_retention.backends.mongodb.ttl_audit import too_strict
 from django_retention.config.faults import Code
 from django_retention.config.filters import resolve_filter
 from django_retention.config.policies import Policy
@@ -28,7 +28,7 @@ def check_policy(policy: Policy) -> None:
 
 def check_ttl_indexes(alias: str, policies: Sequence[Policy]) -> Iterator[checks.Warning]:
     """Warnings, since an error would stop the very command that puts it right."""
-    for index, _policy in unwanted(alias, policies):
+    for index, _seconds in too_strict(alias, policies):
         yield checks.Warning(
             _("The TTL index %s is deleting documents that no policy in force names.") % index,
             hint=_("Run manage.py prune_retention, which removes or corrects it."),
