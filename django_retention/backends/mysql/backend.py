@@ -1,7 +1,7 @@
 """MySQL and MariaDB, on InnoDB."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property
 from threading import Event
@@ -184,7 +184,7 @@ class MySQL(SqlBackend):
         with second_connection(self.connection) as builder:
             with builder.cursor() as cursor:
                 # Queries queue behind a waiting ALTER, so it must not wait long.
-                cursor.execute(SET_TIMEOUTS, SHORTEST_WAIT)
+                cursor.execute(_assignments(SHORTEST_WAITS), list(SHORTEST_WAITS.values()))
                 cursor.execute("SELECT CONNECTION_ID()")
                 kill = Sql("KILL QUERY %s", cursor.fetchone())
             run_watched(
@@ -217,3 +217,7 @@ class MySQL(SqlBackend):
             if [name.lower() for name in index.columns[: len(wanted)]] == wanted:
                 return index
         return None
+
+
+def _assignments(names: Collection[str]) -> str:
+    return "SET " + ", ".join(f"SESSION {name} = %s" for name in names)

@@ -1,7 +1,7 @@
 """Builds the indexes that a plan needs, or says what to run."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from threading import Event
 from typing import Any
 
@@ -9,13 +9,14 @@ from django.db import DatabaseError
 from django.utils.translation import gettext as _
 
 from django_retention.backends.base import Busy
+from django_retention.backends.cancellable import Cancellable
 from django_retention.backends.sql.dialect import Dialect, IndexUnavailable
+from django_retention.compat import shared_between_threads
 from django_retention.plan.graph import Expression, Table
 from django_retention.plan.plans import Plan
 from django_retention.plan.relations import column_of, table_of
 
 Index = tuple[Table, Sequence[str]]
-POLL_SECONDS = 0.05
 
 
 def anchor_index(plan: Plan) -> Index:
@@ -55,23 +56,12 @@ def run_watched(
     objection: Callable[[], str | None],
     interrupt: Callable[[], object],
 ) -> None:
-    """Run a statement on another connection, leaving this thread free to stop it."""
-
-    def run() -> None:
-        with builder.cursor() as cursor:
-            cursor.execute(statement)
-
-    builder.inc_thread_sharing()
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(run)
-        cause = None
-        try:
-            while not cause and wait([running], POLL_SECONDS).not_done:
-                cause = objection()
-        finally:
-            while not running.done():
-                interrupt()
-                wait([running], POLL_SECONDS)
-    if cause and running.exception():
+    """Run a statement on another connection, until it ends or there is an objection."""
+    if cause := Cancellable(partial(execute_on, builder, statement), interrupt).result(objection):
         raise IndexUnavailable(cause)
-    running.result()
+
+
+def execute_on(connection: Any, statement: str) -> None:
+    """From a thread other than the connection's own."""
+    with shared_between_threads(connection), connection.cursor() as cursor:
+        cursor.execute(statement)
