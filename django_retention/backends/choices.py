@@ -14,6 +14,7 @@ from django.utils.module_loading import import_string
 from django.utils.translation import gettext as _
 
 from django_retention.backends.pinning import Route, pin_class, pinned
+from django_retention.compat import shared_between_threads
 from django_retention.config.faults import Code, Refusal
 from django_retention.plan.target import Session, Target, public_schema, tenant_of
 
@@ -57,12 +58,9 @@ def _choice_on(connection: Any) -> dict[str, Any]:
         choice = {"tenant": connection.schema_name, "include_public": tenant[1]}
     if not (pin := pin_class(connection)) or connection.connection is None:
         return choice
-    connection.inc_thread_sharing()
-    try:
+    with shared_between_threads(connection):
         target = Target.of(connection)
         moved, has_role = pin.changes(connection, target)
-    finally:
-        connection.dec_thread_sharing()
     if has_role:
         choice["role"] = target.session.role
     if (moved or has_role) and not tenant:

@@ -22,6 +22,7 @@ from django.db import Error, connections
 from django.db.backends.signals import connection_created
 
 from django_retention.backends import backend_class
+from django_retention.compat import execute_wrappers, shared_between_threads
 from django_retention.plan.target import Session, Target, tenant_of
 
 Execute = Callable[[str, Any, bool, dict[str, Any]], Any]
@@ -79,18 +80,17 @@ class Route:
 
     def _ask(self) -> Target:
         connection = self.caller if self.has_session else connections[self.alias]
-        connection.inc_thread_sharing()
-        try:
-            return Target.of(connection)
-        except Exception:
-            is_open = connection.connection is not None
-            if is_open and not connection.in_atomic_block and not connection.is_usable():
-                connection.close()
-            raise
-        finally:
-            if self._abandoned:
-                connection.close()
-            connection.dec_thread_sharing()
+        with shared_between_threads(connection):
+            try:
+                return Target.of(connection)
+            except Exception:
+                is_open = connection.connection is not None
+                if is_open and not connection.in_atomic_block and not connection.is_usable():
+                    connection.close()
+                raise
+            finally:
+                if self._abandoned:
+                    connection.close()
 
 
 class Pin(ABC):
@@ -115,7 +115,7 @@ class Pin(ABC):
         # What Django and the project run while they open a connection is left alone.
         self._opened = connection.connection
         connection_created.connect(self._on_opened)  # the last receiver
-        connection.execute_wrappers.append(self)
+        execute_wrappers(connection).append(self)
 
     def __enter__(self) -> None:
         self._opened = self.connection.connection
@@ -152,7 +152,7 @@ class Pin(ABC):
 
     def release(self) -> None:
         connection, target = self.connection, self.route.known
-        connection.execute_wrappers.remove(self)
+        execute_wrappers(connection).remove(self)
         connection_created.disconnect(self._on_opened)
         session = target.session if target and self._is_callers else self._found
         if self._touched and session and connection.connection is not None:
@@ -289,7 +289,7 @@ def _pin(connection: Any, route: Route, stack: ExitStack) -> None:
 
 
 def _pin_of(connection: Any) -> Pin | None:
-    for wrapper in reversed(connection.execute_wrappers):
+    for wrapper in reversed(execute_wrappers(connection)):
         if isinstance(wrapper, Pin):
             return wrapper
     return None
