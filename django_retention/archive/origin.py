@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from django.db.migrations.recorder import MigrationRecorder
 
-from django_retention.history.clock import seconds_of
+from django_retention.history.db import seconds_of
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,7 +22,7 @@ from django_retention.files.notes import Note, one_by_one, pending
 from django_retention.files.storages import root_of
 from django_retention.files.survivors import NAMES_AT_ONCE, Survivors
 from django_retention.files.sweep import Sweep
-from django_retention.history.database import on_the_primary
+from django_retention.history.db import on_the_primary
 from django_retention.models import PendingRemoval
 from django_retention.plan.edges import column_of, table_of
 from django_retention.plan.file_fields import defaults_of, fields_in, label_of

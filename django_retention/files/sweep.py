@@ -17,7 +17,7 @@ from django_retention.files.copies import make_copy
 from django_retention.files.notes import Note, one_by_one, pending
 from django_retention.files.storages import is_as_noted, place_of, root_of
 from django_retention.files.survivors import Survivors
-from django_retention.history.database import on_the_primary
+from django_retention.history.db import on_the_primary
 from django_retention.models import PendingRemoval
 from django_retention.plan.file_fields import label_of
 from django_retention.plan.target import Target
