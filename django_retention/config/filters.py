@@ -6,10 +6,10 @@ from typing import Any
 from django.core.exceptions import FieldDoesNotExist
 from django.db.models import Field, Model, Q
 from django.db.models.constants import LOOKUP_SEP
-from django.db.models.sql import Query
 from django.utils.module_loading import import_string
 from django.utils.translation import gettext as _
 
+from django_retention.compat import filtered_query, follow_path, joined_fields
 from django_retention.config.faults import Code, LateRefusal, Refusal
 from django_retention.config.registry import FilterSource
 
@@ -61,11 +61,10 @@ def _as_q(source: object) -> Q:
 
 
 def _checked(model: type[Model], condition: Q) -> Q:
-    query = Query(model)
     try:
         for lookup, value in _lookups(condition):
-            _check_lookup(query, lookup, value)
-        query.add_q(condition)
+            _check_lookup(model, lookup, value)
+        query = filtered_query(model, condition)
     except Refusal:
         raise
     except Exception as error:  # each field and lookup raises its own kind
@@ -73,9 +72,8 @@ def _checked(model: type[Model], condition: Q) -> Q:
         hint = _("Try it with %s.objects.filter().") % model.__name__
         kind = Refusal if _reads_own_fields(model, condition) else LateRefusal
         raise kind(Code.FILTER, message, hint) from error
-    for join in query.alias_map.values():
-        field = getattr(join, "join_field", None)
-        if field is not None and (field.one_to_many or field.many_to_many):
+    for field in joined_fields(query, trimmed=True):
+        if field.one_to_many or field.many_to_many:
             raise _to_many(field.name)
     if query.where.contains_aggregate or query.where.contains_over_clause:
         message = _("A filter cannot hold an aggregate or a window function.")
@@ -111,8 +109,8 @@ def _reads_own_fields(model: type[Model], condition: Q) -> bool:
     )
 
 
-def _check_lookup(query: Query, lookup: str, value: object) -> None:
-    path, field, _targets, rest = query.names_to_path(lookup.split(LOOKUP_SEP), query.get_meta())
+def _check_lookup(model: type[Model], lookup: str, value: object) -> None:
+    path, field, rest = follow_path(model, lookup.split(LOOKUP_SEP))
     if any(step.m2m for step in path):
         raise _to_many(lookup)
     if rest[-1:] == ["in"] and isinstance(value, str | bytes):

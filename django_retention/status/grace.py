@@ -14,10 +14,10 @@ from typing import Any
 from django.db.models import Lookup, Q, QuerySet, Value
 from django.db.models.expressions import BaseExpression
 from django.db.models.functions import Now
-from django.db.models.sql import Query
 from django.utils.tree import Node
 
 from django_retention.backends import is_mongodb
+from django_retention.compat import Query
 from django_retention.config.policies import Policy
 from django_retention.plan.expiry import Expiry, anchor_value, expiry_of
 from django_retention.plan.guards import Guard, Inherited, KeepLast, NotDue

@@ -10,9 +10,9 @@ from django.apps import apps
 from django.conf import settings
 from django.db import router
 from django.db.models import CASCADE, DO_NOTHING, SET_NULL, DateField, Model
-from django.db.models.deletion import get_candidate_relations_to_delete
 from django.utils.translation import gettext as _
 
+from django_retention.compat import relations_to
 from django_retention.config.anchors import value_field
 from django_retention.config.faults import Faults, Refusal
 from django_retention.config.names import fold
@@ -170,8 +170,7 @@ def _ties(model: type[Model], unit: Graph) -> Iterator[str]:
             other = names.get(fold(key[1]))
         if other and table_of(other) not in unit.tables:
             yield message % {"field": field, "other": other._meta.label}
-    relations: Any = get_candidate_relations_to_delete(model._meta)
-    for field in (each.field for each in relations if each.on_delete is DO_NOTHING):
+    for field in (each.field for each in relations_to(model) if each.on_delete is DO_NOTHING):
         if not getattr(field, "db_constraint", False) and table_of(field.model) not in unit.tables:
             yield _("%s refers to rows that would go, so they may be in use.") % field
     words = [model.__name__, *(field.name for field in model._meta.concrete_fields)]

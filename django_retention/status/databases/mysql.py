@@ -19,7 +19,7 @@ class MySQL(Inspector):
             if self.connection.mysql_is_mariadb
             else {"max_execution_time": int(seconds * 1000)}
         )
-        with self._session(lock_wait_timeout=1, **limit):
+        with self.backend.session_variables(lock_wait_timeout=1, **limit):
             yield
 
     def is_timeout(self, error: BaseException) -> bool:
@@ -28,19 +28,9 @@ class MySQL(Inspector):
     def sizes(self) -> list[Size]:
         # MySQL would answer from a cache that is up to a day old.
         mariadb = self.connection.mysql_is_mariadb
-        with nullcontext() if mariadb else self._session(information_schema_stats_expiry=0):
+        fresh = self.backend.session_variables(information_schema_stats_expiry=0)
+        with nullcontext() if mariadb else fresh:
             return [
                 Size(table=name, rows=int(rows or 0), bytes=int(size or 0))
                 for name, rows, size in self.backend.query(Sql(SIZES))
             ]
-
-    @contextmanager
-    def _session(self, **variables: float) -> Iterator[None]:
-        saved = self.backend.query(Sql("SELECT " + ", ".join(f"@@{name}" for name in variables)))
-        assignments = "SET " + ", ".join(f"SESSION {name} = %s" for name in variables)
-        self.backend.execute(Sql(assignments, list(variables.values())))
-        try:
-            yield
-        finally:
-            if self.connection.connection and self.connection.is_usable():
-                self.backend.execute(Sql(assignments, saved[0]))
