@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from datetime import timedelta
 from threading import Event, Lock
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 from asgiref.sync import sync_to_async
 from django.apps import apps
@@ -14,8 +14,9 @@ from django.utils.translation import gettext as _
 
 from django_retention.backends.choices import the_chosen
 from django_retention.backends.pinning import Route, own_connections, pinned
+from django_retention.batch_hooks import hooks_for
 from django_retention.checks import check_history_engine
-from django_retention.config.faults import Code, Faults, Refusal
+from django_retention.config.errors import Code, ConfigError, ConfigErrors
 from django_retention.config.options import Options
 from django_retention.config.policies import Policy
 from django_retention.config.settings import (
@@ -23,29 +24,20 @@ from django_retention.config.settings import (
     read_options,
     select_policies,
 )
-from django_retention.config.types import Duration, Retention
-from django_retention.engine.announcer import Announcer
-from django_retention.engine.cancel import Cancel
-from django_retention.engine.run import Run, Watcher
-from django_retention.engine.runner import index_tables, prune_tables
-from django_retention.engine.ttl import TtlWarden
+from django_retention.config.types import CallOptions, Retention
+from django_retention.engine.hooks import Gate, Observer, SignalObserver
+from django_retention.engine.run import Run
+from django_retention.engine.scheduler import carry_out
+from django_retention.engine.ttl import TtlReconciler
+from django_retention.engine.waiting import Cancel
 from django_retention.history import Origin
-from django_retention.keepers import attach_keepers
 from django_retention.plan.schedule import Schedule
 from django_retention.results import PruneResult
 
 _borrowing = Lock()  # of a connection of the event loop's thread, which several tasks may want
 
 
-class PruneArguments(TypedDict, total=False):
-    max_rows: int | None
-    max_batches: int | None
-    max_duration: Duration | None
-    pause_ms: int | None
-    workers: int | None
-    max_rows_per_second: int | None
-    window: str | None
-    max_replica_lag: Duration | None
+class PruneArguments(CallOptions, total=False):
     cancel: Event | None
     retention: Retention | None
     dry_run: bool
@@ -64,9 +56,9 @@ async def aprune(
     only: Sequence[str] | None = None, **arguments: Unpack[PruneArguments]
 ) -> list[PruneResult]:
     """`prune()` on a thread of its own. Cancelling the task stops it after the current batch."""
-    faults = Faults()
-    cancel = arguments["cancel"] = _read_cancel(faults, arguments.get("cancel"))
-    faults.raise_if_any()
+    errors = ConfigErrors()
+    cancel = arguments["cancel"] = _read_cancel(errors, arguments.get("cancel"))
+    errors.raise_if_any()
     # Only Django's shared thread can see the caller's transaction, to join a test's or refuse.
     shared, routes = await sync_to_async(_survey)(_connections_of_this_thread())
 
@@ -87,7 +79,7 @@ async def aprune(
 
 def execute(
     arguments: Mapping[str, Any],
-    watchers: Sequence[Watcher] = (),
+    observers: Sequence[Observer] = (),
     *,
     indexes_only: bool = False,
     origin: Origin | None = None,
@@ -97,42 +89,47 @@ def execute(
 
     It works where this thread's connections are, unless `routes` lead elsewhere.
     """
+    # These import models, and `prune` may be imported before the apps are loaded.
+    from django_retention.history.places import SharedTables
+    from django_retention.history.recorder import Recorder, cleaning_up
+    from django_retention.holds.gate import Holds
+
     bounds = dict(arguments)
     only, retention, cancel = (bounds.pop(name, None) for name in ("only", "retention", "cancel"))
-    faults = Faults()
-    standing, called = policies_in_force(faults, retention)
-    policies = select_policies(called, only, faults)
-    options = read_options(faults, bounds)
-    check_history_engine(faults)
-    ours = _watchers(
-        options, origin or Origin(), standing=retention is None, indexes_only=indexes_only
-    )
+    errors = ConfigErrors()
+    standing, called = policies_in_force(errors, retention)
+    policies = select_policies(called, only, errors)
+    options = read_options(errors, bounds)
+    check_history_engine(errors)
+    holds, recorder = Holds(), Recorder(origin or Origin(), indexes_only=indexes_only)
+    hooks: list[Gate | Observer] = [TtlReconciler(standing=retention is None), SharedTables()]
+    hooks += [holds] if options.dry_run else [recorder, holds]
+    hooks += [] if options.dry_run or indexes_only else [SignalObserver()]
     run = Run(
         options=options,
+        cancel=_read_cancel(errors, cancel),
         schedule=Schedule([*standing, *called]),
-        cancel=_read_cancel(faults, cancel),
-        watchers=[*ours, *watchers],
-        attach_keepers=attach_keepers,
+        holds=holds.guards,
+        batch_hooks=hooks_for,
+        gates=[hook for hook in hooks if isinstance(hook, Gate)],
+        observers=[*(hook for hook in hooks if isinstance(hook, Observer)), *observers],
         aliases=aliases_of(policies),
     )
     others = {*run.aliases} - {route.alias for route in routes}
     with pinned([*routes, *(Route(connections[alias]) for alias in others)]):
-        (index_tables if indexes_only else prune_tables)(run, policies, faults)
-        _prune_old_history(run)
-    return run
-
-
-def _prune_old_history(run: Run) -> None:
-    from django_retention.history.holds import Holds
-    from django_retention.history.recorder import Recorder, cleaning_up
-
-    for recorder in run.watchers:
-        if isinstance(recorder, Recorder) and recorder.old_history:
-            bounds = Options(max_duration=timedelta(seconds=1))
-            own = Run(options=bounds, cancel=run.cancel, watchers=[Holds(remembers=False)])
+        carry_out(run, policies, errors, indexes_only=indexes_only)
+        if recorder.old_history:
+            cleanup = Run(
+                options=Options(max_duration=timedelta(seconds=1)),
+                cancel=run.cancel,
+                schedule=run.schedule,
+                holds=Holds(remembers=False).guards,
+                batch_hooks=hooks_for,
+            )
             with cleaning_up():
-                prune_tables(own, recorder.old_history, Faults())
-                own.raise_if_failed()
+                carry_out(cleanup, recorder.old_history, ConfigErrors())
+                cleanup.raise_if_failed()
+    return run
 
 
 def aliases_of(policies: Sequence[Policy]) -> set[str]:
@@ -142,25 +139,12 @@ def aliases_of(policies: Sequence[Policy]) -> set[str]:
     return aliases & set(connections)
 
 
-def _read_cancel(faults: Faults, cancel: Any) -> Cancel:
+def _read_cancel(errors: ConfigErrors, cancel: Any) -> Cancel:
     if cancel is not None and not hasattr(cancel, "is_set"):
-        faults.add("cancel", Refusal(Code.VALUE, _("Not an event."), _("Pass a threading.Event.")))
+        errors.add(
+            "cancel", ConfigError(Code.VALUE, _("Not an event."), _("Pass a threading.Event."))
+        )
     return Cancel(cancel)
-
-
-def _watchers(
-    options: Options, origin: Origin, *, standing: bool, indexes_only: bool
-) -> list[Watcher]:
-    # These import models, and `prune` may be imported before the apps are loaded.
-    from django_retention.history.holds import Holds
-    from django_retention.history.places import SharedTables
-    from django_retention.history.recorder import Recorder
-
-    warden = TtlWarden(standing=standing)
-    if options.dry_run:
-        return [warden, SharedTables(), Holds()]
-    watchers = [warden, SharedTables(), Recorder(origin, indexes_only=indexes_only), Holds()]
-    return watchers if indexes_only else [*watchers, Announcer()]
 
 
 def _connections_of_this_thread() -> list[Any]:

@@ -9,8 +9,8 @@ from django.core.exceptions import FieldDoesNotExist
 from django.db import connections, router
 from django.utils.translation import gettext as _
 
-from django_retention.backends import backend_for, is_mongodb, strategy_refusal
-from django_retention.config.faults import Code, Faults, Refusal
+from django_retention.backends import backend_for, ttl_backends
+from django_retention.config.errors import Code, ConfigError, ConfigErrors
 from django_retention.config.policies import Policy
 from django_retention.config.settings import read_options, read_policies, standing_options
 
@@ -34,55 +34,54 @@ class RetentionRouter:
 
 def check_start_up() -> None:
     """Web servers run no system checks. A malformed setting stops them, and no model does."""
-    faults = Faults()
-    read_policies(faults)
-    standing_options(faults)
-    faults.raise_if_malformed()
+    errors = ConfigErrors()
+    read_policies(errors)
+    standing_options(errors)
+    errors.raise_if_malformed()
 
 
-def find_faults() -> Faults:
+def find_errors() -> ConfigErrors:
     from django_retention.plan.schedule import Schedule  # not needed at start-up
 
-    faults = Faults()
-    schedule = Schedule(policies := read_policies(faults))
+    errors = ConfigErrors()
+    schedule = Schedule(policies := read_policies(errors))
     for policy in policies:
-        with faults.at(policy.path):
+        with errors.at(policy.path):
             _check_relations(policy, schedule)
-    read_options(faults)
-    return faults
+    read_options(errors)
+    return errors
 
 
 def check_settings(**_kwargs: Any) -> list[CheckMessage]:
-    faults = find_faults()
-    for policy in read_policies(Faults()):
-        with faults.at(policy.path):
-            _check_engine(policy)
-    check_history_engine(faults)
+    errors = find_errors()
+    for policy in read_policies(ConfigErrors()):
+        with errors.at(policy.path):
+            backend_for(policy.alias).check_policy(policy)
+    check_history_engine(errors)
     return [
         Error(
             fault.refusal.message, hint=fault.refusal.hint, obj=fault.path, id=fault.refusal.code.id
         )
-        for fault in faults
+        for fault in errors
     ]
 
 
 def check_databases(databases: Sequence[str] | None = None, **_kwargs: Any) -> list[CheckMessage]:
-    messages: list[CheckMessage] = []
-    for alias in filter(is_mongodb, databases or ()):
-        from django_retention.backends.mongodb.checks import check_ttl_indexes  # imports pymongo
+    return [
+        message
+        for backend in (ttl_backends(databases) if databases else ())
+        for message in backend.check_database(read_policies(ConfigErrors()))
+    ]
 
-        messages += check_ttl_indexes(alias, read_policies(Faults()))
-    return messages
 
-
-def check_history_engine(faults: Faults) -> None:
+def check_history_engine(errors: ConfigErrors) -> None:
     models = apps.get_app_config("django_retention").get_models()
     for alias in {router.db_for_write(model) for model in models}:
         if connections[alias].vendor == "djongo":
             message = _("Run history and legal holds cannot be kept on `%s`, which uses djongo.")
             hint = _("Route them to another database, and run migrate for it. For example:")
-            refusal = Refusal(Code.DJONGO_HISTORY, message % alias, hint + HISTORY_SETTINGS)
-            faults.add("DATABASE_ROUTERS", refusal)
+            refusal = ConfigError(Code.DJONGO_HISTORY, message % alias, hint + HISTORY_SETTINGS)
+            errors.add("DATABASE_ROUTERS", refusal)
 
 
 def _check_relations(policy: Policy, schedule: "Schedule") -> None:
@@ -90,14 +89,4 @@ def _check_relations(policy: Policy, schedule: "Schedule") -> None:
         schedule.check(policy)
     except (FieldDoesNotExist, AttributeError, ValueError) as error:  # a field that is half written
         message = _("A relation to this table is broken: %s") % error
-        raise Refusal(Code.RELATION, message, _("Correct the field.")) from error
-
-
-def _check_engine(policy: Policy) -> None:
-    backend = backend_for(policy.alias)
-    if is_mongodb(policy.alias):
-        from django_retention.backends.mongodb.checks import check_policy  # imports pymongo
-
-        check_policy(policy)
-    elif policy.strategy == "ttl":
-        raise strategy_refusal(policy.strategy, backend.connection.display_name)
+        raise ConfigError(Code.RELATION, message, _("Correct the field.")) from error

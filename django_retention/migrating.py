@@ -11,7 +11,7 @@ from typing import Any
 from django.apps import AppConfig
 from django.db import connections
 
-from django_retention.backends import mongodb_aliases
+from django_retention.backends import ttl_backends
 
 NAME = r"""("(?:[^"]|"")+"|`[^`]+`|\w+)"""
 DROP_COLUMN = rf"\s*ALTER\s+TABLE\s+{NAME}\s+DROP\s+(?:COLUMN\s+)?{NAME}"
@@ -37,11 +37,10 @@ def after_migrations(using: str, **_kwargs: Any) -> None:
 def _loosen_ttl(using: str) -> None:
     from django.core import mail
 
-    from django_retention.engine.ttl import loosen_ttl
-
     # While test databases are being created, another alias may still lead to real data.
     testing = hasattr(mail, "outbox")
-    loosen_ttl(alias for alias in mongodb_aliases() if alias == using or not testing)
+    for backend in ttl_backends([using] if testing else None):
+        backend.loosen_ttl_indexes()
 
 
 def _make_way(execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any) -> Any:

@@ -7,9 +7,9 @@ from django.utils.translation import gettext_lazy as _
 class Reason(TextChoices):
     """Each compares equal to its string value."""
 
-    MAX_ROWS = "max_rows", _("reached max_rows")
-    MAX_BATCHES = "max_batches", _("reached max_batches")
-    MAX_DURATION = "max_duration", _("reached max_duration")
+    MAX_ROWS = "max_rows", _("stopped at its row limit")
+    MAX_BATCHES = "max_batches", _("stopped at its batch limit")
+    MAX_DURATION = "max_duration", _("stopped at its time limit")
     CANCELLED = "cancelled", _("cancelled")
     LOCKED = "locked", _("rows are locked by someone else")
     ANOTHER_RUNNER = "another_runner", _("another runner has this table")

@@ -15,7 +15,7 @@ from uuid import uuid4
 from billiard.pool import SIG_SOFT_TIMEOUT, soft_timeout_sighandler
 from celery import bootsteps, signals
 
-from django_retention.engine.cancel import Cancel
+from django_retention.engine.waiting import Cancel
 
 # Far below the visibility timeouts of Redis (an hour) and SQS (half an hour).
 DEFAULT_DURATION = timedelta(minutes=5)

@@ -18,7 +18,7 @@ from django_retention.admin.base import CONTROL, VIEW, AdminView
 from django_retention.config.policies import Policy
 from django_retention.config.settings import standing_policies
 from django_retention.dry_run_report import dry_run_report
-from django_retention.engine.job import Job
+from django_retention.engine.table import TableRunner
 from django_retention.history import controls
 from django_retention.models import PruneRun
 from django_retention.status import words
@@ -78,7 +78,7 @@ class Preview(Action):
             title=title,
             target=self.target,
             confirming=confirming,
-            jobs=[_previewed(job) for job in run.jobs],
+            tables=[_previewed(table) for table in run.tables],
             notices=run.notices,
             has_celery=starting.has_celery(),
             longest=words.span(starting.LONGEST_CALL),
@@ -96,25 +96,25 @@ class RunNow(Preview):
             messages.success(self.request, text % self.subject)
             return self.to_progress()
         run = starting.call_briefly(self.only, self.user, dry_run=False)
-        for job in run.jobs:
-            self._report(job)
+        for table in run.tables:
+            self._report(table)
         for notice in run.notices:
             messages.warning(self.request, notice)
         return self.to_progress()
 
-    def _report(self, job: Job) -> None:
-        name = job.policy.name
+    def _report(self, table: TableRunner) -> None:
+        name = table.policy.name
         text = _("Ran %(name)s: %(rows)s deleted.") % {
             "name": name,
-            "rows": words.row_count(job.parents),
+            "rows": words.row_count(table.parents),
         }
-        if job.error_text:
-            messages.error(self.request, f"{text} {job.error_text}")
-        elif job.reason:
-            messages.warning(self.request, f"{text} {_('Not done: %s.') % job.reason.label}")
+        if table.error_text:
+            messages.error(self.request, f"{text} {table.error_text}")
+        elif table.reason:
+            messages.warning(self.request, f"{text} {_('Not done: %s.') % table.reason.label}")
         else:
             messages.success(self.request, text)
-        for notice in job.notices:
+        for notice in table.notices:
             messages.warning(self.request, f"{notice} ({name})")
 
 
@@ -153,17 +153,19 @@ class Resume(Action):
         messages.success(self.request, _("Lifted the pause on %s.") % self.subject)
 
 
-def _previewed(job: Job) -> dict[str, Any]:
+def _previewed(table: TableRunner) -> dict[str, Any]:
     shortfall = None
-    if job.reason and job.pruner and not job.error:
-        shortfall = _("The count stopped early (%s), so more may go.") % job.reason.label
+    if table.reason and table.pruner and not table.error:
+        shortfall = _("The count stopped early (%s), so more may go.") % table.reason.label
         with suppress(Exception):
-            shortfall += " " + _("Expired rows in all: %s.") % words.estimate(job.pruner.estimate())
-    elif job.reason and not job.error:
-        shortfall = _("Not counted: %s.") % job.reason.label
+            shortfall += " " + _("Expired rows in all: %s.") % words.estimate(
+                table.pruner.estimate()
+            )
+    elif table.reason and not table.error:
+        shortfall = _("Not counted: %s.") % table.reason.label
     return {
-        "tree": dry_run_report(job),
-        "traits": words.traits(job.policy),
-        "error": job.error_text,
-        "notices": [*filter(None, [shortfall]), *job.notices],
+        "tree": dry_run_report(table),
+        "traits": words.traits(table.policy),
+        "error": table.error_text,
+        "notices": [*filter(None, [shortfall]), *table.notices],
     }

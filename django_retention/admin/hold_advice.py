@@ -6,11 +6,11 @@ from typing import Any
 from django.db import router
 from django.db.models import QuerySet
 
+from django_retention.backends import backend_for
 from django_retention.config.settings import standing_policies
-from django_retention.history.matching import condition_of, model_of
+from django_retention.holds.matching import condition_of, model_of
 from django_retention.models import Hold
 from django_retention.plan.relations import unit_tables
-from django_retention.status.databases import inspector_for
 from django_retention.status.report import PAGE
 
 
@@ -30,7 +30,7 @@ def matches_nothing(hold: Hold) -> bool:
     # Only advice: a slow or unreachable table must not cost the hold.
     with suppress(Exception):
         for alias in pruned_models().get(hold.model) or [router.db_for_write(model)]:
-            inspector = inspector_for(alias)
+            inspector = backend_for(alias).inspector()
             inspector.reach(PAGE.lookup)
             with inspector.time_limit(PAGE.lookup):
                 found = matching.using(alias).exists()

@@ -6,7 +6,7 @@ from datetime import timedelta
 from threading import Event, Timer
 
 from django_retention.api import execute
-from django_retention.config.faults import Faults
+from django_retention.config.errors import ConfigErrors
 from django_retention.config.settings import read_options
 from django_retention.engine.run import Run
 from django_retention.history import Origin
@@ -33,7 +33,7 @@ def queue(only: Sequence[str] | None, user: str) -> None:
 
 
 def call_briefly(only: Sequence[str] | None, user: str, *, dry_run: bool) -> Run:
-    standing = read_options(Faults()).max_duration
+    standing = read_options(ConfigErrors()).max_duration
     longest = LONGEST_CALL if standing is None else min(standing, LONGEST_CALL)
     cancel = Event()
     arguments = {"only": only, "dry_run": dry_run, "max_duration": longest, "cancel": cancel}

@@ -35,7 +35,7 @@ class Ages:
                     moment = _moment(policy, value, records.connection)
                     self._oldest[policy] = min(moment, self._oldest.get(policy, moment))
 
-    def outlook(self) -> list[str]:
+    def result(self) -> list[str]:
         if not self.policies:
             return [_("No policy in RETENTION covers %s, so the rows stay.") % self._label]
         hold = f'Hold.objects.create(model={json.dumps(self._label)}, match={{...}}, reason="...")'

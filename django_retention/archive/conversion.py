@@ -11,7 +11,7 @@ from django_retention.archive.shelf import ArchiveError
 from django_retention.archive.tables import LiveTable
 from django_retention.archive.values import default_of, encoded
 from django_retention.backends.records import Record, Records
-from django_retention.config.faults import listing
+from django_retention.config.errors import listing
 
 
 class Conversion:

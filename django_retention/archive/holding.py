@@ -9,8 +9,8 @@ from django_retention.archive.upgrade import Rows
 from django_retention.archive.values import decoded
 from django_retention.backends.records import Records
 from django_retention.history.db import rows
-from django_retention.history.matching import MOST_VALUES
-from django_retention.history.validation import as_json
+from django_retention.holds.matching import MOST_VALUES
+from django_retention.holds.validation import as_json
 from django_retention.models import Hold
 
 

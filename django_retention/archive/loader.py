@@ -16,10 +16,10 @@ from django_retention.archive.upgrade import Link, Rows, UpgradedFile
 from django_retention.archive.uploads import Uploads
 from django_retention.archive.values import replacement, values_of
 from django_retention.backends.records import Record, Records, Reference
-from django_retention.backends.rows.store import Row
-from django_retention.config.faults import listing
-from django_retention.engine.patience import patiently
+from django_retention.config.errors import listing
+from django_retention.engine.waiting import retry_while_busy
 from django_retention.plan.graph import Table
+from django_retention.rows.store import Row
 
 
 class _Rewritten(Exception):  # noqa: N818
@@ -63,7 +63,7 @@ class Loader:
             units = {unit for group in some for unit in group}
             try:
                 commit = partial(self._commit, file, triage, units, uploads)
-                self.links += patiently(commit, self._cancel)
+                self.links += retry_while_busy(commit, self._cancel)
             except _Rewritten:
                 pending.append(some)
             except self._records.rejections as error:
@@ -79,7 +79,9 @@ class Loader:
         # Rows that this restore brought back may have referred to a unit that came back earlier.
         live = {unit for unit, finding in triage.findings.items() if finding.verdict in LIVE}
         if live and file.has_links:
-            self.links += patiently(partial(self._commit_links, file, triage, live), self._cancel)
+            self.links += retry_while_busy(
+                partial(self._commit_links, file, triage, live), self._cancel
+            )
 
     def _commit(self, file: UpgradedFile, triage: Triage, units: set[int], uploads: Uploads) -> int:
         for piece in file if uploads.wanted else ():  # first, so that no row is without its file

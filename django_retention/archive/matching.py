@@ -16,8 +16,8 @@ from django.utils.translation import gettext as _
 from django_retention.archive.upgrade import Rows
 from django_retention.archive.values import decoded
 from django_retention.backends.records import Record, Records
-from django_retention.config.faults import Code, Refusal, listing
-from django_retention.history.matching import condition_of
+from django_retention.config.errors import Code, ConfigError, listing
+from django_retention.holds.matching import condition_of
 from django_retention.plan.edges import table_of
 from django_retention.plan.graph import Table
 
@@ -46,7 +46,7 @@ class Match:
             if test is None:
                 message = _("--match cannot test `%s` on archived rows.") % lookup
                 hint = _("Name a column of the model, with one of %s.") % listing(LOOKUPS)
-                raise Refusal(Code.FILTER, message, hint)
+                raise ConfigError(Code.FILTER, message, hint)
             self._tests[table_of(field.model)].append((field, test))
 
     def units(self, records: Records, file: Iterable[Rows]) -> set[int] | None:

@@ -28,8 +28,8 @@ from django_retention.archive.triage import FAILURES, LIVE, Finding, Triage, Ver
 from django_retention.archive.upgrade import UpgradedFile, Upgrader
 from django_retention.archive.uploads import Uploads
 from django_retention.backends import backend_for
-from django_retention.backends.records import Reference, records_for
-from django_retention.config.faults import Refusal
+from django_retention.backends.records import Reference
+from django_retention.config.errors import ConfigError
 from django_retention.plan.edges import column_of
 from django_retention.plan.graph import Table
 from django_retention.plan.target import Target
@@ -92,7 +92,7 @@ class Restore:
                         destinations[alias] = _Destination(self, alias, stack)
                     destinations[alias].load(entry)
                 except Exception as error:
-                    ours = isinstance(error, ArchiveError | Refusal)
+                    ours = isinstance(error, ArchiveError | ConfigError)
                     cause = (
                         str(error)
                         if ours
@@ -124,7 +124,7 @@ class _Destination:
         options, model = restore.options, restore.root.model
         assert model is not None
         self._restore = restore
-        self._records = records = records_for(backend_for(alias))
+        self._records = records = backend_for(alias).records()
         self._databases = {alias: Target.current(alias).database}
         self._schema = options.from_schema or records.schema_of(restore.root)
         self._one_of_many = len(records.schemas_with(restore.root)) > 1

@@ -11,7 +11,7 @@ from django.core.files.storage import FileSystemStorage, storages
 from django.utils.translation import gettext as _
 
 from django_retention.archive.storages import is_public, list_folder
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 
 UNFINISHED = ".partial"
 NOT_OTHERS = 0o770
@@ -38,7 +38,7 @@ class Shelf:
     def check_private(self) -> None:
         if is_public(self.storage):
             message = _("The storage `%s` makes its files public.") % self.alias
-            raise Refusal(Code.VALUE, message, _("Archive to a private storage."))
+            raise ConfigError(Code.VALUE, message, _("Archive to a private storage."))
 
     def save(self, name: str, content: "File[bytes]") -> None:
         try:

@@ -30,7 +30,7 @@ def summary(restore: Restore) -> Iterator[str]:
     if restore.holder and restore.holder.used:
         yield _("Legal holds that keep them until you end them: %s.") % f"{restore.holder.used:,}"
     elif restore.restored and not restore.holder:
-        yield from restore.ages.outlook()
+        yield from restore.ages.result()
     if dry_run:
         yield _("This was a dry run. Nothing was changed.")
 

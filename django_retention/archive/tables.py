@@ -8,7 +8,7 @@ from django.db.models import DO_NOTHING, DateTimeField, ForeignObject
 
 from django_retention.archive.values import key_of
 from django_retention.backends.records import Records, Reference
-from django_retention.config.faults import Refusal
+from django_retention.config.errors import ConfigError
 from django_retention.plan.actions import action_of
 from django_retention.plan.edges import column_of, table_of
 from django_retention.plan.graph import Action, Table
@@ -91,5 +91,5 @@ class LiveTable:
 def _action(field: Any) -> Action | None:
     try:
         return action_of(field) if field else None
-    except Refusal:  # a handler of the project's own
+    except ConfigError:  # a handler of the project's own
         return None

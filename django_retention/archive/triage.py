@@ -18,8 +18,8 @@ from django_retention.archive.tables import LiveTable
 from django_retention.archive.upgrade import Link, Rows
 from django_retention.archive.values import fingerprint, values_of
 from django_retention.backends.records import Record, Records, Reference
-from django_retention.backends.rows.store import Row
 from django_retention.plan.graph import Table
+from django_retention.rows.store import Row
 
 
 class Verdict(IntEnum):

@@ -17,11 +17,11 @@ from django_retention.archive.shelf import ArchiveError
 from django_retention.archive.states import Migrations, installed, is_among
 from django_retention.archive.tables import LiveTable
 from django_retention.backends.records import Record, Records
-from django_retention.backends.rows.store import Row
 from django_retention.config.policies import TABLE_LABEL_PREFIX
 from django_retention.plan.edges import table_of
 from django_retention.plan.file_fields import fields_of
 from django_retention.plan.graph import Table
+from django_retention.rows.store import Row
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from django.db.models import DateField, DateTimeField, Model, TimeField, Value
 from django.utils import timezone
 
 from django_retention.backends.records import Record, Records
-from django_retention.backends.rows.store import Row
 from django_retention.plan.actions import action_of, value_of
 from django_retention.plan.edges import column_of
 from django_retention.plan.graph import Action, Table
+from django_retention.rows.store import Row
 
 SET_DEFAULT = "SET DEFAULT"
 

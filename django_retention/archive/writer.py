@@ -17,14 +17,14 @@ from django_retention.archive.groups import Groups
 from django_retention.archive.origin import AppliedMigrations, Origin
 from django_retention.archive.shelf import MOST_BYTES_IN_MEMORY, ArchiveError, Shelf
 from django_retention.archive.values import key_of, replacement
-from django_retention.backends.base import Keeper
 from django_retention.backends.pinning import on_target
 from django_retention.backends.records import Records
-from django_retention.backends.rows.store import Key, Span, Store
-from django_retention.backends.rows.units import Node, Units
 from django_retention.plan.edges import column_of
 from django_retention.plan.graph import Action, Edge, Table
 from django_retention.plan.plans import Plan
+from django_retention.rows.base import BatchHook
+from django_retention.rows.store import Key, Span, Store
+from django_retention.rows.units import Node, Units
 
 KEYS_AT_ONCE = 5000
 CHARACTERS_AT_ONCE = 2**18
@@ -64,7 +64,7 @@ class Draft:
         self._waiting, self._size = [], 0
 
 
-class Archiver(Keeper):
+class Archiver(BatchHook):
     """Reads a batch's rows before they go, and stores the file after, so that a delete which
     loses a lock leaves no file behind."""
 

@@ -1,12 +1,13 @@
 """One package for each database: it finds and deletes the next batch, and builds the index."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from django.db import connections
 from django.utils.module_loading import import_string
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 
 if TYPE_CHECKING:
     from django_retention.backends.base import Backend
@@ -24,7 +25,7 @@ def backend_for(alias: str) -> "Backend":
     """The backend on this thread's connection. It runs no query."""
     connection = connections[alias]
     if (backend := backend_class(connection.vendor)) is None:
-        raise Refusal(
+        raise ConfigError(
             Code.DATABASE,
             _("The database `%(alias)s` is %(vendor)s, which is not supported.")
             % {"alias": alias, "vendor": connection.vendor},
@@ -37,15 +38,13 @@ def backend_class(vendor: str) -> "type[Backend] | None":
     return import_string(BACKENDS[vendor]) if vendor in BACKENDS else None
 
 
-def strategy_refusal(strategy: str, vendor: str) -> Refusal:
+def strategy_refusal(strategy: str, vendor: str) -> ConfigError:
     message = _("The `%(strategy)s` strategy does not work on %(vendor)s.")
     names = {"strategy": strategy, "vendor": vendor}
-    return Refusal(Code.STRATEGY, message % names, _('Use "strategy": "rows".'))
+    return ConfigError(Code.STRATEGY, message % names, _('Use "strategy": "rows".'))
 
 
-def is_mongodb(alias: str) -> bool:
-    return BACKENDS.get(connections[alias].vendor) == BACKENDS["mongodb"]
-
-
-def mongodb_aliases() -> list[str]:
-    return [alias for alias in connections if is_mongodb(alias)]
+def ttl_backends(aliases: Iterable[str] | None = None) -> list["Backend"]:
+    """Of these aliases or of all, those where the server can delete by itself."""
+    kinds = {alias: backend_class(connections[alias].vendor) for alias in aliases or connections}
+    return [backend_for(alias) for alias, kind in kinds.items() if kind and kind.has_ttl_indexes]

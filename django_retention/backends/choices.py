@@ -15,7 +15,7 @@ from django.utils.translation import gettext as _
 
 from django_retention.backends.pinning import Route, pin_class, pinned
 from django_retention.compat import shared_between_threads
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.target import Session, Target, public_schema, tenant_of
 
 Choices = Mapping[str, Mapping[str, Any]]  # JSON, by alias
@@ -47,7 +47,7 @@ def _the_chosen(routes: list[Route]) -> Route:
     if any(choice != chosen[0][0] for choice, _route in chosen):
         message = _("The async and the sync code have chosen different schemas or roles on `%s`.")
         hint = _("Choose in one place only, or call prune() through sync_to_async().")
-        raise Refusal(Code.TARGET, message % routes[0].alias, hint)
+        raise ConfigError(Code.TARGET, message % routes[0].alias, hint)
     return chosen[0][1] if chosen else routes[0]
 
 

@@ -7,24 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db import DataError, IntegrityError
-from django.utils.module_loading import import_string
 
-from django_retention.backends.base import Backend
-from django_retention.backends.rows.store import Key, Match, Referenced, Row, Span, Store
 from django_retention.plan.graph import Table
+from django_retention.rows.store import Key, Match, Referenced, Row, Span, Store
 
 Record = dict[str, Any]  # a row's JSON, parsed
 # Rows as they arrive. The connection is in use until the stream is exhausted or closed.
 Dump = Generator[tuple[Row, str], None, None]
 Found = Generator[Record, None, None]
-
-RECORDS = {
-    "sqlite": "django_retention.backends.sqlite.records.SQLiteRecords",
-    "postgresql": "django_retention.backends.postgresql.records.PostgreSQLRecords",
-    "mysql": "django_retention.backends.mysql.records.MySQLRecords",
-    "mongodb": "django_retention.backends.mongodb.records.MongoRecords",
-    "djongo": "django_retention.backends.mongodb.records.MongoRecords",
-}
 
 
 @dataclass(frozen=True)
@@ -129,8 +119,3 @@ class Records(ABC):
         """With columns renamed, or left out where the name is `None`, and then `values` set."""
         renamed = ((names.get(name, name), value) for name, value in record.items())
         return {name: value for name, value in renamed if name is not None} | values
-
-
-def records_for(backend: Backend) -> Records:
-    records: Records = import_string(RECORDS[backend.connection.vendor])(backend)
-    return records

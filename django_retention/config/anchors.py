@@ -5,7 +5,7 @@ from typing import Any
 from django.db import models
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.config.names import find, suggest
 
 NUMBER_FIELDS = (models.IntegerField, models.FloatField, models.DecimalField)
@@ -23,20 +23,20 @@ def find_anchor(
     dates = [key for key, each in fields.items() if isinstance(value_field(each), models.DateField)]
     if name is None:
         message = _("%s is not a declared growth table, so its policy needs an `anchor`.")
-        raise Refusal(Code.ANCHOR, message % model._meta.label, suggest("", dates))
+        raise ConfigError(Code.ANCHOR, message % model._meta.label, suggest("", dates))
     if (found := find(name, fields)) is None:
         message = _("%(model)s has no field `%(name)s`.")
         names = {"model": model._meta.label, "name": name}
-        raise Refusal(Code.ANCHOR, message % names, suggest(name, dates or fields))
+        raise ConfigError(Code.ANCHOR, message % names, suggest(name, dates or fields))
     anchor = fields[found]
     if found in dates:
         if epoch:
             message = _("`epoch` is for number anchors, and `%s` holds dates.") % found
-            raise Refusal(Code.ANCHOR, message, _("Remove `epoch`."))
+            raise ConfigError(Code.ANCHOR, message, _("Remove `epoch`."))
     elif not isinstance(value_field(anchor), NUMBER_FIELDS) or isinstance(anchor, models.AutoField):
         message = _("`%s` holds neither dates nor epoch times.") % found
-        raise Refusal(Code.ANCHOR, message, suggest("", dates))
+        raise ConfigError(Code.ANCHOR, message, suggest("", dates))
     elif not epoch:
         message = _("`%s` is a number, and its unit is not given.") % found
-        raise Refusal(Code.ANCHOR, message, _('Add "epoch": "s" or "epoch": "ms".'))
+        raise ConfigError(Code.ANCHOR, message, _('Add "epoch": "s" or "epoch": "ms".'))
     return anchor

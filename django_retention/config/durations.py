@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 
 LONGEST = timedelta(days=365_250)
 UNITS = {
@@ -64,7 +64,7 @@ def _read(value: object, mastra_forms: bool) -> timedelta:
     digits, number = match[1], float(match[1])
     unit = "min" if match[2] == "m" and mastra_forms else match[2].lower()
     if THOUSANDS.fullmatch(digits):
-        raise Refusal(
+        raise ConfigError(
             Code.DURATION,
             _("The dot in %r could mark thousands or a fraction.") % value,
             _('Write "%(whole)s" or "%(fraction)s".')
@@ -74,7 +74,7 @@ def _read(value: object, mastra_forms: bool) -> timedelta:
         return _bare_number(number, mastra_forms)
     if unit == "m":
         hint = _('Write "%(minutes)smin" for minutes, or "%(days)dd" for months.')
-        raise Refusal(
+        raise ConfigError(
             Code.DURATION,
             _("%r could mean minutes or months.") % value,
             hint % {"minutes": digits, "days": _most_days_in(number)},
@@ -83,7 +83,7 @@ def _read(value: object, mastra_forms: bool) -> timedelta:
         if (days := _most_days_in(number * MONTHS_IN_UNIT[unit])) > LONGEST.days:
             raise _out_of_range()
         message = _("Months and years have no fixed length.")
-        raise Refusal(Code.DURATION, message, _('Write "%dd", which is never shorter.') % days)
+        raise ConfigError(Code.DURATION, message, _('Write "%dd", which is never shorter.') % days)
     if unit not in UNITS:
         raise _unreadable(value)
     return number * UNITS[unit]
@@ -103,20 +103,20 @@ def _bare_number(number: float, mastra_forms: bool) -> timedelta:
         return duration
     written = f"{number:.15g}"
     possible = [unit for unit in ("d", "s", "ms") if number <= LONGEST / UNITS[unit]]
-    raise Refusal(
+    raise ConfigError(
         Code.DURATION,
         _("%s has no unit, and could be days, seconds or milliseconds.") % written,
         _("Write the one that you mean: %s.") % ", ".join(f'"{written}{u}"' for u in possible),
     )
 
 
-def _out_of_range() -> Refusal:
+def _out_of_range() -> ConfigError:
     message = _("A duration must be between zero and 1,000 years.")
-    return Refusal(Code.DURATION, message, _('Write one such as "30d".'))
+    return ConfigError(Code.DURATION, message, _('Write one such as "30d".'))
 
 
-def _unreadable(value: object) -> Refusal:
-    return Refusal(
+def _unreadable(value: object) -> ConfigError:
+    return ConfigError(
         Code.DURATION,
         _("%.80r is not a duration.") % (value,),
         _('Write a number and one unit (ms, s, min, h, d or w), such as "30d", or a timedelta.'),

@@ -10,7 +10,7 @@ from django.utils.module_loading import import_string
 from django.utils.translation import gettext as _
 
 from django_retention.compat import filtered_query, follow_path, joined_fields
-from django_retention.config.faults import Code, LateRefusal, Refusal
+from django_retention.config.errors import Code, ConfigError, ModelConfigError
 from django_retention.config.registry import FilterSource
 
 FIELDS_THAT_HOLD_LISTS = {"JSONField", "ArrayField", "CompositePrimaryKey"}
@@ -31,7 +31,7 @@ def resolve_filter(model: type[Model], source: FilterSource) -> Q:
     condition: object = found()
     if not isinstance(condition, Q):
         message = _("The filter function returned %.80r.") % (condition,)
-        raise Refusal(Code.FILTER, message, _("Make it return a Q."))
+        raise ConfigError(Code.FILTER, message, _("Make it return a Q."))
     return _checked(model, condition)
 
 
@@ -41,9 +41,9 @@ def _import_function(path: str) -> object:
         function = import_string(path.strip())
     except (ImportError, ValueError, TypeError) as error:
         message = _("%(path).80r cannot be imported: %(error)s.") % {"path": path, "error": error}
-        raise Refusal(Code.FILTER, message, hint) from error
+        raise ConfigError(Code.FILTER, message, hint) from error
     if not callable(function):
-        raise Refusal(Code.FILTER, _("`%s` is not a function.") % path, hint)
+        raise ConfigError(Code.FILTER, _("`%s` is not a function.") % path, hint)
     return function
 
 
@@ -53,7 +53,7 @@ def _as_q(source: object) -> Q:
     if isinstance(source, Mapping) and all(isinstance(lookup, str) for lookup in source):
         # As children, so that no key can pass for Q's own `_connector` or `_negated`.
         return Q(*((lookup.strip(), value) for lookup, value in source.items()))
-    raise Refusal(
+    raise ConfigError(
         Code.FILTER,
         _("%.80r is not a filter.") % (source,),
         _("Write a dict of lookups, a Q, or the dotted path of a function that returns a Q."),
@@ -65,19 +65,19 @@ def _checked(model: type[Model], condition: Q) -> Q:
         for lookup, value in _lookups(condition):
             _check_lookup(model, lookup, value)
         query = filtered_query(model, condition)
-    except Refusal:
+    except ConfigError:
         raise
     except Exception as error:  # each field and lookup raises its own kind
         message = _("Django cannot apply this filter: %s") % error
         hint = _("Try it with %s.objects.filter().") % model.__name__
-        kind = Refusal if _reads_own_fields(model, condition) else LateRefusal
+        kind = ConfigError if _reads_own_fields(model, condition) else ModelConfigError
         raise kind(Code.FILTER, message, hint) from error
     for field in joined_fields(query, trimmed=True):
         if field.one_to_many or field.many_to_many:
             raise _to_many(field.name)
     if query.where.contains_aggregate or query.where.contains_over_clause:
         message = _("A filter cannot hold an aggregate or a window function.")
-        raise Refusal(Code.FILTER, message, _("Move it into a Subquery."))
+        raise ConfigError(Code.FILTER, message, _("Move it into a Subquery."))
     return condition
 
 
@@ -115,20 +115,22 @@ def _check_lookup(model: type[Model], lookup: str, value: object) -> None:
         raise _to_many(lookup)
     if rest[-1:] == ["in"] and isinstance(value, str | bytes):
         message = _("`%s` was given a string, and would match its single letters.") % lookup
-        raise Refusal(Code.FILTER, message, _("Write a list: [%r].") % value)
+        raise ConfigError(Code.FILTER, message, _("Write a list: [%r].") % value)
     if rest[-1:] == ["in"] and isinstance(value, Iterator):
         message = _("`%s` was given an iterator, which can be read only once.") % lookup
-        raise Refusal(Code.FILTER, message, _("Write a list."))
+        raise ConfigError(Code.FILTER, message, _("Write a list."))
     if rest[-1:] == ["isnull"] and not isinstance(value, bool):
-        raise Refusal(Code.FILTER, _("`%s` takes a boolean.") % lookup, _("Write True or False."))
+        raise ConfigError(
+            Code.FILTER, _("`%s` takes a boolean.") % lookup, _("Write True or False.")
+        )
     holds_lists = field.get_internal_type() in FIELDS_THAT_HOLD_LISTS
     if rest in ([], ["exact"]) and isinstance(value, list | tuple | set) and not holds_lists:
         message = _("`%s` compares one value with a whole list.") % lookup
-        raise Refusal(Code.FILTER, message, _("Use `__in`."))
+        raise ConfigError(Code.FILTER, message, _("Use `__in`."))
 
 
-def _to_many(lookup: str) -> Refusal:
-    return LateRefusal(
+def _to_many(lookup: str) -> ConfigError:
+    return ModelConfigError(
         Code.FILTER,
         _("`%s` crosses a to-many relation: one related row would decide for all.") % lookup,
         _("Say which you mean with Exists() or ~Exists(), in a function that returns a Q."),

@@ -9,7 +9,7 @@ from django.db.models.constants import LOOKUP_SEP
 from django.utils.translation import gettext as _
 
 from django_retention.config import values
-from django_retention.config.faults import Code, LateRefusal, Refusal
+from django_retention.config.errors import Code, ConfigError, ModelConfigError
 from django_retention.config.names import find, fold, suggest
 from django_retention.config.tables import concrete
 
@@ -72,12 +72,12 @@ def _key_of_child(model: type[Model], name: str) -> Any:
     if (found := find(name, children)) is None:
         message = _("%(model)s has no child rows named `%(name)s`.")
         names = {"model": model._meta.label, "name": name}
-        raise LateRefusal(Code.VALUE, message % names, suggest(name, children))
+        raise ModelConfigError(Code.VALUE, message % names, suggest(name, children))
     child = concrete(children[found].model)
     if not isinstance(child._meta.pk, AutoField):
         message = _("%s has no auto-incrementing key to tell which of its rows are newest.")
         hint = _("Group by fields of the policy's own model.")
-        raise LateRefusal(Code.VALUE, message % child._meta.label, hint)
+        raise ModelConfigError(Code.VALUE, message % child._meta.label, hint)
     return children[found]
 
 
@@ -90,5 +90,5 @@ def _field(model: type[Model], name: str) -> "Field[Any, Any]":
     return fields[found]
 
 
-def _refusal(message: str, hint: str) -> Refusal:
-    return Refusal(Code.VALUE, message, hint)
+def _refusal(message: str, hint: str) -> ConfigError:
+    return ConfigError(Code.VALUE, message, hint)

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Code, Faults, Refusal, item_path, listing
+from django_retention.config.errors import Code, ConfigError, ConfigErrors, item_path, listing
 
 LONGEST_LISTING = 20
 
@@ -36,22 +36,24 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     return _("Choose from %s.") % listing(sorted(spellings.values())[:LONGEST_LISTING])
 
 
-def entries(raw: object, path: str, example: str, faults: Faults) -> Iterator[tuple[str, Any, str]]:
+def entries(
+    raw: object, path: str, example: str, errors: ConfigErrors
+) -> Iterator[tuple[str, Any, str]]:
     """The name, value and path of each item of a dict whose keys are names."""
     if not isinstance(raw, Mapping):
         message = _("Expected a dict, not %s.") % type(raw).__name__
         hint = _("For example: %s") % example
         if isinstance(raw, str) and "{" in raw:
             hint = _("Decode JSON first, with json.loads() or django-environ's env.json().")
-        faults.add(path, Refusal(Code.SHAPE, message, hint))
+        errors.add(path, ConfigError(Code.SHAPE, message, hint))
         return
     seen: dict[str, str] = {}
     for name, value in raw.items():
-        with faults.at(item_path(path, name)):
+        with errors.at(item_path(path, name)):
             if not isinstance(name, str):
                 hint = _("For example: %s") % example
-                raise Refusal(Code.SHAPE, _("Keys must be strings."), hint)
+                raise ConfigError(Code.SHAPE, _("Keys must be strings."), hint)
             if (first := seen.setdefault(fold(name), name)) != name:
                 message = _("`%s` is the same key in another spelling.") % first
-                raise Refusal(Code.DUPLICATE, message, _("Keep one of the two."))
+                raise ConfigError(Code.DUPLICATE, message, _("Keep one of the two."))
             yield name, value, item_path(path, name)

@@ -13,7 +13,7 @@ from django.conf import settings
 from django.utils.translation import gettext as _
 
 from django_retention.config import values
-from django_retention.config.faults import Code, Faults, LateRefusal, Refusal
+from django_retention.config.errors import Code, ConfigError, ConfigErrors, ModelConfigError
 from django_retention.config.names import find, fold
 from django_retention.config.options import SETTING_READERS, Options
 
@@ -26,18 +26,18 @@ ENDINGS = {
 }
 
 
-def check_setting_names(options: Options, faults: Faults) -> None:
+def check_setting_names(options: Options, errors: ConfigErrors) -> None:
     """`options` are those of `RETENTION_OPTIONS`."""
     for name in dir(settings):
         ending = _ending(name)
         if ending is None or Code.SETTING_NAME.id in settings.SILENCED_SYSTEM_CHECKS:
             continue
-        with suppress(Refusal):
+        with suppress(ConfigError):
             if hint := _instead(ending, getattr(settings, name), options):
                 own = _('If it is your own, rename it or add "%s" to SILENCED_SYSTEM_CHECKS.')
                 hint += " " + own % Code.SETTING_NAME.id
                 message = _("django_retention does not read this setting.")
-                faults.add(name, LateRefusal(Code.SETTING_NAME, message, hint))
+                errors.add(name, ModelConfigError(Code.SETTING_NAME, message, hint))
 
 
 @cache
@@ -74,7 +74,7 @@ def _as_option(ending: str, value: object, options: Options) -> tuple[str, objec
 
 def _differing(given: Mapping[object, object], options: Options) -> Iterator[tuple[str, object]]:
     for written, value in given.items():
-        with suppress(Refusal):
+        with suppress(ConfigError):
             name = find(str(written), SETTING_READERS)
             if name and SETTING_READERS[name](value) not in (None, getattr(options, name)):
                 yield name, value

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple, get_type_hints
 
 from django_retention.config import values
 from django_retention.config.durations import parse_duration
-from django_retention.config.faults import Faults
+from django_retention.config.errors import ConfigErrors
 from django_retention.config.windows import Window, parse_window
 
 LONGEST_PAUSE_MS = 3_600_000
@@ -76,15 +76,15 @@ SETTING_READERS: dict[str, values.Reader] = {
 EXAMPLE = '{"max_duration": "10m"}'
 
 
-def parse_options(setting: object, faults: Faults) -> Options:
-    stated = values.read_options(setting, SETTING_READERS, "RETENTION_OPTIONS", EXAMPLE, faults)
+def parse_options(setting: object, errors: ConfigErrors) -> Options:
+    stated = values.read_options(setting, SETTING_READERS, "RETENTION_OPTIONS", EXAMPLE, errors)
     return Options(**{name: value for name, value in stated.items() if value is not None})
 
 
-def with_arguments(options: Options, arguments: Mapping[str, Any], faults: Faults) -> Options:
+def with_arguments(options: Options, arguments: Mapping[str, Any], errors: ConfigErrors) -> Options:
     """An argument that is `None` leaves the setting in force."""
     readers = {**ARGUMENT_READERS, "dry_run": values.boolean}
-    given = values.read_options(arguments, readers, "arguments", EXAMPLE, faults)
+    given = values.read_options(arguments, readers, "arguments", EXAMPLE, errors)
     chosen = {name: value for name, value in given.items() if value is not None}
     if chosen.get("dry_run"):
         pacing = (name for name, option in CALL_OPTIONS.items() if option.paces)

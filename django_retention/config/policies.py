@@ -14,7 +14,13 @@ from django.utils.translation import gettext as _
 from django_retention.config import values
 from django_retention.config.anchors import find_anchor
 from django_retention.config.durations import parse_age, parse_duration
-from django_retention.config.faults import Code, Faults, LateRefusal, Refusal, item_path
+from django_retention.config.errors import (
+    Code,
+    ConfigError,
+    ConfigErrors,
+    ModelConfigError,
+    item_path,
+)
 from django_retention.config.filters import check_filter
 from django_retention.config.keep_last import Ranking, find_ranking, read_keep_last
 from django_retention.config.names import entries, find, fold, suggest
@@ -97,7 +103,7 @@ def _alias(value: object, setting: str, code: Code) -> str:
     if alias := find(values.text(value), aliases):
         return alias
     message = _("%(setting)s has no alias %(alias)r.") % {"setting": setting, "alias": value}
-    raise Refusal(code, message, suggest(str(value), aliases))
+    raise ConfigError(code, message, suggest(str(value), aliases))
 
 
 def _cascade(value: object) -> tuple[str, ...]:
@@ -106,7 +112,7 @@ def _cascade(value: object) -> tuple[str, ...]:
         if not label.startswith(TABLE_LABEL_PREFIX) and not find_labelled(label):
             hint = suggest(label, (model._meta.label for model in apps.get_models()))
             message = _("No installed model is labelled `%s`.") % label
-            raise LateRefusal(Code.CASCADE, message, hint)
+            raise ModelConfigError(Code.CASCADE, message, hint)
     return labels
 
 
@@ -129,42 +135,47 @@ READERS: dict[str, values.Reader] = {
 
 
 def parse_policies(
-    raw: object, faults: Faults, *, standing: Sequence[Policy] | None = None
+    raw: object, errors: ConfigErrors, *, standing: Sequence[Policy] | None = None
 ) -> list[Policy]:
     """The valid policies in `raw`. Given `standing`, they are one-offs that inherit from it."""
     root = "RETENTION" if standing is None else "retention"
     policies: dict[tuple[tuple[str, str], type[Model]], Policy] = {}
-    for domain, tables, domain_path in entries(raw, root, RETENTION_EXAMPLE, faults):
-        with faults.at(domain_path):
+    for domain, tables, domain_path in entries(raw, root, RETENTION_EXAMPLE, errors):
+        with errors.at(domain_path):
             check_domain(domain)
-            for key, options, path in entries(tables, domain_path, DOMAIN_EXAMPLE, faults):
-                for policy in _parse_key(domain, key, options, path, standing, faults):
+            for key, options, path in entries(tables, domain_path, DOMAIN_EXAMPLE, errors):
+                for policy in _parse_key(domain, key, options, path, standing, errors):
                     first = policies.setdefault((policy.declaration.address, policy.model), policy)
                     if first is not policy:
                         message = _("%s names the same table.") % first.path
-                        faults.add(path, Refusal(Code.DUPLICATE, message, _("Keep one.")))
+                        errors.add(path, ConfigError(Code.DUPLICATE, message, _("Keep one.")))
     return list(policies.values())
 
 
 def _parse_key(
-    domain: str, key: str, raw: object, path: str, standing: Sequence[Policy] | None, faults: Faults
+    domain: str,
+    key: str,
+    raw: object,
+    path: str,
+    standing: Sequence[Policy] | None,
+    errors: ConfigErrors,
 ) -> list[Policy]:
     declared: list[Declaration] = []
-    with faults.at(path):
+    with errors.at(path):
         declared = find_tables(domain, key)
-    stated = values.read_options(raw, _readers(raw, declared), path, POLICY_EXAMPLE, faults)
+    stated = values.read_options(raw, _readers(raw, declared), path, POLICY_EXAMPLE, errors)
     if not isinstance(raw, Mapping):
         return []
     written = {find(name, READERS) for name in raw if isinstance(name, str)}
     unreadable = written - {None, *stated}
     policies = []
-    with faults.at(path):
+    with errors.at(path):
         for declaration in declared:
             options = _merged(_inherited(declaration, standing or ()), stated)
             if "max_age" not in {*written, *options}:
                 hint = _("For example: %s") % POLICY_EXAMPLE
-                faults.add(path, Refusal(Code.DURATION, _("`max_age` is required."), hint))
-            _check_filters(declaration, options, path, faults)
+                errors.add(path, ConfigError(Code.DURATION, _("`max_age` is required."), hint))
+            _check_filters(declaration, options, path, errors)
             if unreadable & {"anchor", "epoch"}:
                 continue
             full = _merged({name: getattr(declaration, name) for name in DECLARABLE}, options)
@@ -204,14 +215,14 @@ def _inherited(declaration: Declaration, standing: Sequence[Policy]) -> Mapping[
     other_names = [each for each in same_table if each.model is not declaration.model]
     if len(other_names) > 1:
         message = _("Several standing policies cover this table, so its options are unclear.")
-        raise Refusal(Code.DUPLICATE, message, suggest("", (each.name for each in other_names)))
+        raise ConfigError(Code.DUPLICATE, message, suggest("", (each.name for each in other_names)))
     return other_names[0].stated if other_names else {}
 
 
 def _check_filters(
-    declaration: Declaration, options: Mapping[str, Any], path: str, faults: Faults
+    declaration: Declaration, options: Mapping[str, Any], path: str, errors: ConfigErrors
 ) -> None:
     for source in (declaration.filter, declaration.protect, options.get("filter")):
         if source is not None:
-            with faults.at(item_path(path, "filter")):
+            with errors.at(item_path(path, "filter")):
                 check_filter(declaration.model, source)

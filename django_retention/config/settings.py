@@ -7,51 +7,53 @@ from django.conf import settings
 from django.utils.translation import gettext as _
 
 from django_retention.config import values
-from django_retention.config.faults import Code, Faults, Refusal
+from django_retention.config.errors import Code, ConfigError, ConfigErrors
 from django_retention.config.names import fold, suggest
 from django_retention.config.near_misses import check_setting_names
 from django_retention.config.options import Options, parse_options, with_arguments
 from django_retention.config.policies import Policy, parse_policies
 
 
-def read_options(faults: Faults, arguments: Mapping[str, Any] | None = None) -> Options:
-    options = standing_options(faults)
-    check_setting_names(options, faults)
-    return with_arguments(options, arguments or {}, faults)
+def read_options(errors: ConfigErrors, arguments: Mapping[str, Any] | None = None) -> Options:
+    options = standing_options(errors)
+    check_setting_names(options, errors)
+    return with_arguments(options, arguments or {}, errors)
 
 
-def standing_options(faults: Faults) -> Options:
-    return parse_options(getattr(settings, "RETENTION_OPTIONS", {}), faults)
+def standing_options(errors: ConfigErrors) -> Options:
+    return parse_options(getattr(settings, "RETENTION_OPTIONS", {}), errors)
 
 
-def read_policies(faults: Faults, retention: object = None, only: object = None) -> list[Policy]:
-    return select_policies(policies_in_force(faults, retention)[1], only, faults)
+def read_policies(
+    errors: ConfigErrors, retention: object = None, only: object = None
+) -> list[Policy]:
+    return select_policies(policies_in_force(errors, retention)[1], only, errors)
 
 
-def policies_in_force(faults: Faults, retention: object) -> tuple[list[Policy], list[Policy]]:
+def policies_in_force(errors: ConfigErrors, retention: object) -> tuple[list[Policy], list[Policy]]:
     """The standing policies, and those that a call with this `retention` carries out."""
-    standing = parse_policies(getattr(settings, "RETENTION", {}), faults)
+    standing = parse_policies(getattr(settings, "RETENTION", {}), errors)
     if retention is None:
         return standing, standing
-    return standing, parse_policies(retention, faults, standing=standing)
+    return standing, parse_policies(retention, errors, standing=standing)
 
 
-def select_policies(policies: list[Policy], only: object, faults: Faults) -> list[Policy]:
+def select_policies(policies: list[Policy], only: object, errors: ConfigErrors) -> list[Policy]:
     # A policy with a fault is missing from the list, so `only` cannot be judged against it.
-    if only is not None and not any(faults):
-        with faults.at("only"):
+    if only is not None and not any(errors):
+        with errors.at("only"):
             return _selected(policies, values.texts(only))
     return policies
 
 
 def standing_policies(only: Sequence[str] | None = None) -> list[Policy]:
     """For showing, not for pruning: it leaves out a policy that the models make unreadable."""
-    faults = Faults()
-    policies = read_policies(faults, only=only)
+    errors = ConfigErrors()
+    policies = read_policies(errors, only=only)
     if only is None:
-        faults.raise_if_malformed()
+        errors.raise_if_malformed()
     else:
-        faults.raise_if_any()
+        errors.raise_if_any()
     return policies
 
 
@@ -63,6 +65,6 @@ def _selected(policies: Sequence[Policy], names: Sequence[str]) -> list[Policy]:
         if not named:
             known = [spelling for each in policies for spelling in (each.domain, each.name)]
             message = _("No policy is named `%s`.") % name
-            raise Refusal(Code.UNKNOWN_TABLE, message, suggest(name, known))
+            raise ConfigError(Code.UNKNOWN_TABLE, message, suggest(name, known))
         chosen.update(named)
     return [policy for policy in policies if policy in chosen]

@@ -4,7 +4,7 @@ from django.apps import apps
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Code, Refusal, listing
+from django_retention.config.errors import Code, ConfigError, listing
 from django_retention.config.names import find, fold, suggest
 from django_retention.config.registry import Declaration, declarations, reservations
 
@@ -30,7 +30,7 @@ def check_domain(domain: str) -> None:
     if not any(fold(domain) == fold(known) for known in domains):
         _check_reserved(domain, None)
         message = _("No installed app or declared domain has this name.")
-        raise Refusal(Code.UNKNOWN_TABLE, message, _instead_of(domain, domains))
+        raise ConfigError(Code.UNKNOWN_TABLE, message, _instead_of(domain, domains))
 
 
 def _instead_of(domain: str, domains: list[str]) -> str:
@@ -56,14 +56,14 @@ def find_tables(domain: str, key: str) -> list[Declaration]:
     _check_reserved(domain, None)
     keys = [each.key for each in declarations.values() if each.address[0] == address[0]]
     hint = suggest(key, [*_models_of(domain), *keys])
-    raise Refusal(Code.UNKNOWN_TABLE, _("`%s` has no such table.") % domain, hint)
+    raise ConfigError(Code.UNKNOWN_TABLE, _("`%s` has no such table.") % domain, hint)
 
 
 def _declaration_of(model: type[Model]) -> Declaration:
     """A declaration's safeguards hold under every name of its table."""
     declared = [each for each in declarations.values() if concrete(each.model) is concrete(model)]
     if len(declared) > 1:
-        raise Refusal(
+        raise ConfigError(
             Code.UNKNOWN_TABLE,
             _("%s is declared under several keys.") % model._meta.label,
             _("Use one of %s.") % listing(f"{each.domain}.{each.key}" for each in declared),
@@ -88,4 +88,4 @@ def _models_of(domain: str) -> dict[str, type[Model]]:
 
 def _check_reserved(domain: str, key: str | None) -> None:
     if reason := reservations.get((fold(domain), key and fold(key))):
-        raise Refusal(Code.UNKNOWN_TABLE, str(reason), _("Remove this key."))
+        raise ConfigError(Code.UNKNOWN_TABLE, str(reason), _("Remove this key."))

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Code, Faults, Refusal
+from django_retention.config.errors import Code, ConfigError, ConfigErrors
 from django_retention.config.names import entries, find, fold, suggest
 from django_retention.config.types import RetentionOptions, RetentionPolicy
 
@@ -21,14 +21,16 @@ SIZE_CAPS = {"maxsize", "maxbytes", "maxcount", "maxentries", "maxrecords", "max
 
 
 def read_options(
-    raw: object, readers: Mapping[str, Reader], path: str, example: str, faults: Faults
+    raw: object, readers: Mapping[str, Reader], path: str, example: str, errors: ConfigErrors
 ) -> dict[str, Any]:
     """The valid options of a dict, under their proper names."""
     options = {}
-    for written, value, value_path in entries(raw, path, example, faults):
-        with faults.at(value_path):
+    for written, value, value_path in entries(raw, path, example, errors):
+        with errors.at(value_path):
             if (name := find(written, readers)) is None:
-                raise Refusal(Code.UNKNOWN_OPTION, _("Unknown option."), _instead(written, readers))
+                raise ConfigError(
+                    Code.UNKNOWN_OPTION, _("Unknown option."), _instead(written, readers)
+                )
             options[name] = readers[name](value)
     return options
 
@@ -48,8 +50,8 @@ def _instead(name: str, readers: Mapping[str, Reader]) -> str:
     return suggest(name, readers)
 
 
-def invalid(value: object, hint: str) -> Refusal:
-    return Refusal(Code.VALUE, _("%.80r is not a valid value.") % (value,), hint)
+def invalid(value: object, hint: str) -> ConfigError:
+    return ConfigError(Code.VALUE, _("%.80r is not a valid value.") % (value,), hint)
 
 
 def _is_blank(value: object) -> bool:

@@ -1,116 +1,109 @@
-"""Deletes one table's batches until it is done or something says stop."""
+"""Runs one pruner's batches until its table is done or something says stop."""
 
 import time
+from typing import TYPE_CHECKING
 
 from django_retention.backends import backend_for
-from django_retention.backends.base import Batch, Busy, FailedAfterCommit, Outlook, Pruner
-from django_retention.engine.budget import Budget
-from django_retention.engine.job import Job
-from django_retention.engine.pacing import LAG_POLL_SECONDS, Rate, Replicas, is_open
-from django_retention.engine.patience import Patience
-from django_retention.engine.run import Run
-from django_retention.engine.sizing import BatchSize
-from django_retention.plan.plans import Guard
+from django_retention.engine.limits import LAG_POLL_SECONDS, BatchSize, Replicas, is_open
+from django_retention.engine.waiting import Backoff
 from django_retention.reasons import Reason
+from django_retention.rows.base import Batch, FailedAfterCommit, Pruner, SearchResult
+from django_retention.rows.store import Busy
+
+if TYPE_CHECKING:
+    from django_retention.engine.table import TableRunner
 
 LONGEST_UNWATCHED_SECONDS = 0.25
+ENDINGS = {
+    SearchResult.FINISHED: None,
+    SearchResult.LOCKED: Reason.LOCKED,
+    SearchResult.TOO_LARGE: Reason.MAX_ROWS,
+}
 
 
-class Loop:
-    def __init__(self, run: Run, job: Job, pruner: Pruner, budget: Budget, rate: Rate) -> None:
-        self.run = run
-        self.job = job
+class BatchLoop:
+    """Each worker on a table has its own."""
+
+    def __init__(self, table: "TableRunner", pruner: Pruner) -> None:
         self.pruner = pruner
-        self.budget = budget
-        self.rate = rate
-        self._size = BatchSize(job.policy, run.options)
-        self._patience = Patience(run.cancel)
-        self._replicas = Replicas(backend_for(job.alias), run.options.max_replica_lag)
+        self._table = table
+        self._run = run = table.run
+        self._size = BatchSize(table.policy, run.options)
+        self._backoff = Backoff(run.cancel)
+        self._replicas = Replicas(backend_for(table.alias), run.options.max_replica_lag)
         self._next_batch_at = 0.0
-        pruner.read_holds = self._holds
-        self._guards: list[Guard] = []  # under which the waiting batch was found
 
     def advance(self, until: float) -> Reason | None:
         """`None` when no eligible row remains."""
+        table = self._table
         with self.pruner.session():
             while not (reason := self._interruption()):
                 began = time.monotonic()
                 try:
-                    outlook = self._look()
-                    if outlook in {Outlook.FINISHED, Outlook.LOCKED}:
-                        return Reason.LOCKED if outlook is Outlook.LOCKED else None
-                    if outlook is Outlook.TOO_LARGE:
-                        return Reason.MAX_ROWS
-                    if outlook is Outlook.READY and (reason := self._step(until)):
+                    result = self.pruner.find_batch(table.budget.fit(self._rows) or 1)
+                    if result in ENDINGS:
+                        return ENDINGS[result]
+                    if result is SearchResult.READY and (reason := self._step(until)):
                         return reason
                     # Time never stops the search for a first batch, or rows that stay could use
                     # up every call.
-                    if outlook is Outlook.SEARCHING and self.job.batches and began >= until:
+                    if result is SearchResult.SEARCHING and table.batches and began >= until:
                         return Reason.MAX_DURATION
                 except Busy:
                     self._size.back_off()
-                    if not self._patience.back_off(began) and not self.run.cancel.is_set():
+                    if not self._backoff.wait(began) and not self._run.cancel.is_set():
                         return Reason.LOCKED
                     if time.monotonic() >= until:
                         return Reason.MAX_DURATION
         return reason
 
+    @property
+    def _rows(self) -> int:
+        return self._run.rate.cap(self._size.rows)
+
     def _interruption(self) -> Reason | None:
-        if self.job.error:
+        run = self._run
+        if self._table.error:
             return Reason.ERROR
-        if self.run.cancel.is_set():
+        if run.cancel.is_set():
             return Reason.CANCELLED
-        if not is_open(self.run.options.window):
+        if not is_open(run.options.window):
             return Reason.WINDOW
-        return next(filter(None, (each.objection(self.job) for each in self.run.watchers)), None)
-
-    def _look(self) -> Outlook:
-        self._guards = self._holds()
-        self.pruner.hold(self._guards)
-        return self.pruner.look(self.budget.fit(self.rate.cap(self._size.rows)) or 1)
-
-    def _holds(self) -> list[Guard]:
-        return [guard for each in self.run.watchers for guard in each.holds(self.job)]
+        return next(filter(None, (gate.objection(self._table) for gate in run.gates)), None)
 
     def _step(self, until: float) -> Reason | None:
-        """Delete the batch that is waiting, or wait a little for its turn."""
-        with self.budget.reserve(self.rate.cap(self._size.rows)) as limit:
+        """Run the batch that is waiting, or wait a little for its turn."""
+        budget = self._table.budget
+        with budget.reserve(self._rows) as limit:
             began = time.monotonic()
             if not limit:
-                return self.budget.used_up
+                return budget.used_up
             if self._replicas.are_behind():
                 if began >= until or self._replicas.behind_for_too_long:
                     return Reason.REPLICA_LAG
                 wait = LAG_POLL_SECONDS
-            elif self.job.batches and began >= until:
+            elif budget.batches and began >= until:
                 return Reason.MAX_DURATION
-            elif self._holds() != self._guards:  # asked last, since all else can take time
-                return None
-            elif not (wait := max(self._next_batch_at - began, 0) or self.rate.claim(limit)):
-                self._delete(limit)
+            elif not (wait := max(self._next_batch_at - began, 0) or self._run.rate.claim(limit)):
+                self._run_batch(limit)
                 return None
         if began >= until:
             return Reason.MAX_DURATION
-        self.run.cancel.wait(min(wait, until - began, LONGEST_UNWATCHED_SECONDS))
+        self._run.cancel.wait(min(wait, until - began, LONGEST_UNWATCHED_SECONDS))
         return None
 
-    def _delete(self, limit: int) -> None:
-        began, batch, left = time.monotonic(), Batch(), self.budget.rows_left
+    def _run_batch(self, limit: int) -> None:
+        began, batch, left = time.monotonic(), Batch(), self._table.budget.rows_left
         try:
-            batch = self.pruner.delete(limit, None if left is None else left + limit)
+            batch = self.pruner.run_batch(limit, None if left is None else left + limit)
         except FailedAfterCommit as failure:
             batch = failure.batch
             raise failure.__cause__ or failure from None
         finally:
-            self.rate.settle(limit, batch.deleted.total())
+            self._run.rate.settle(limit, batch.deleted.total())
             if batch.deleted:
-                self._record(batch, time.monotonic() - began)
-
-    def _record(self, batch: Batch, seconds: float) -> None:
-        self._patience.renew()
-        self._size.learn(batch.parents, seconds, batch.seconds_exclusive)
-        with self.budget.lock:
-            self.job.count(batch)
-            for watcher in self.run.watchers:
-                watcher.batch_done(self.job, batch, seconds)
-        self._next_batch_at = time.monotonic() + self.run.options.pause_ms / 1000
+                seconds = time.monotonic() - began
+                self._backoff.reset()
+                self._size.learn(batch.parents, seconds, batch.seconds_exclusive)
+                self._table.record(batch, seconds)
+                self._next_batch_at = time.monotonic() + self._run.options.pause_ms / 1000

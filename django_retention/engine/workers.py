@@ -5,36 +5,39 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import copy_context
 from threading import Semaphore
+from typing import TYPE_CHECKING
 
 from django.utils.translation import gettext as _
 
 from django_retention.backends import backend_for
 from django_retention.backends.pinning import own_connections, pool_size, routes_from_here
-from django_retention.engine.job import Job
 from django_retention.engine.run import Run
+
+if TYPE_CHECKING:
+    from django_retention.engine.table import TableRunner
 
 POLL_SECONDS = 0.05
 
 
 class Workers:
     def __init__(self, run: Run) -> None:
-        count, jobs = run.options.workers, run.jobs
+        count, tables = run.options.workers, run.tables
         # Other threads cannot see the rows of a user's TestCase.
-        in_test = count > 1 and any(backend_for(job.alias).in_test_case for job in jobs)
+        in_test = count > 1 and any(backend_for(table.alias).in_test_case for table in tables)
         self.count = 1 if in_test else count
-        groups = _independent_groups(jobs) if self.count > 1 else [set(jobs)]
+        groups = _independent_groups(tables) if self.count > 1 else [set(tables)]
         self._routes = routes_from_here() if self.count > 1 else []
         for route in self._routes:
             if route.alias in run.aliases and (size := pool_size(route.alias)):
                 self._fit_pool(run, route.alias, size, len(groups))
         shares = min(len(groups), self.count)
-        dealt = [set[Job]().union(*groups[n::shares]) for n in range(shares)]
-        self.shares = [[job for job in jobs if job in share] for share in dealt]
+        dealt = [{table for group in groups[n::shares] for table in group} for n in range(shares)]
+        self.shares = [[table for table in tables if table in share] for share in dealt]
         self._spare = Semaphore(self.count - len(self.shares))
         self._cancel = run.cancel
 
     def _fit_pool(self, run: Run, alias: str, size: int, groups: int) -> None:
-        """Half of a pool is left to the site. A share keeps its own connection during a swarm."""
+        """Half of a pool is left to the site. A share that is helped keeps its connection."""
         fitting = [n for n in range(2, self.count + 1) if n + min(n, groups) <= size // 2]
         if (count := max(fitting, default=1)) < self.count:
             message = _(
@@ -44,24 +47,13 @@ class Workers:
             run.notices.append(message % {"count": count, "size": size, "alias": alias})
             self.count = count
 
-    def run_shares(self, work: Callable[[list[Job]], None]) -> None:
-        """The first share runs on this thread."""
+    def release(self) -> None:
+        """A worker has finished its share, and can help with another's table."""
+        self._spare.release()
 
-        def work_then_help(share: list[Job]) -> None:
-            try:
-                work(share)
-            finally:
-                self._spare.release()
-
-        with self._threads() as start:
-            for share in self.shares[1:]:
-                start(lambda share=share: work_then_help(share))  # type: ignore[misc]
-            for share in self.shares[:1]:
-                work_then_help(share)
-
-    def swarm(self, work: Callable[[], None]) -> None:
+    def run_on_spare(self, work: Callable[[], None]) -> None:
         """Run `work` in this worker's stead, and on each worker that is or becomes spare."""
-        with self._threads() as start:
+        with self.threads() as start:
             running = [start(work)]
             while not any(each.done() for each in running):
                 while self._spare.acquire(blocking=False):
@@ -70,7 +62,7 @@ class Workers:
                 wait(running, POLL_SECONDS, FIRST_COMPLETED)
 
     @contextmanager
-    def _threads(self) -> Iterator[Callable[[Callable[[], None]], Future[None]]]:
+    def threads(self) -> Iterator[Callable[[Callable[[], None]], Future[None]]]:
         started: list[Future[None]] = []
 
         def on_own_connections(work: Callable[[], None]) -> None:
@@ -91,16 +83,16 @@ class Workers:
                 raise
 
 
-def _independent_groups(jobs: Sequence[Job]) -> list[set[Job]]:
-    """Jobs that touch the same table, or the same one-writer file, stay together and in order."""
-    groups: list[tuple[set[Hashable], set[Job]]] = []
-    for job in jobs:
-        after = job.policy.declaration.after
-        tables = [job.graph.root, *(edge.child for edge in job.graph.edges)]
-        places: set[Hashable] = {(job.alias, name) for name in (*after, *(t.label for t in tables))}
-        if file := backend_for(job.alias).one_writer_at:
+def _independent_groups(tables: Sequence["TableRunner"]) -> list[set["TableRunner"]]:
+    """Those that touch the same table, or the same one-writer file, stay together and in order."""
+    groups: list[tuple[set[Hashable], set[TableRunner]]] = []
+    for table in tables:
+        touched = [table.graph.root, *(edge.child for edge in table.graph.edges)]
+        names = [*table.policy.declaration.after, *(each.label for each in touched)]
+        places: set[Hashable] = {(table.alias, name) for name in names}
+        if file := backend_for(table.alias).one_writer_at:
             places.add(file)
-        members = {job}
+        members = {table}
         for other_places, others in [group for group in groups if group[0] & places]:
             groups.remove((other_places, others))
             places |= other_places

@@ -13,10 +13,7 @@ from django.utils.translation import gettext as _
 from django_retention.archive.names import files_folder
 from django_retention.archive.writer import Archiver
 from django_retention.backends import backend_for
-from django_retention.backends.base import Keeper
 from django_retention.backends.pinning import on_target
-from django_retention.backends.records import records_for
-from django_retention.backends.rows.units import Units
 from django_retention.files.copies import make_copy
 from django_retention.files.notes import Note, one_by_one, pending
 from django_retention.files.storages import root_of
@@ -27,6 +24,8 @@ from django_retention.models import PendingRemoval
 from django_retention.plan.edges import column_of, table_of
 from django_retention.plan.file_fields import defaults_of, fields_in, label_of
 from django_retention.plan.plans import Plan
+from django_retention.rows.base import BatchHook
+from django_retention.rows.units import Units
 
 # Looking for rows that still name a file may scan tables, so batches share one search: as many
 # as keep it to a fifth of the time.
@@ -35,7 +34,7 @@ SHORTEST_WORK_SECONDS = 1.0
 NAMES_IN_A_NOTE = 5000
 
 
-class FileRemover(Keeper):
+class FileRemover(BatchHook):
     """A note of a batch that was undone is harmless, since its rows still name their files."""
 
     def __init__(
@@ -113,7 +112,7 @@ class FileRemover(Keeper):
     def _alone_uses_the_history(self) -> bool:
         if self._history != self._plan.alias:
             return False
-        records = records_for(backend_for(self._plan.alias))
+        records = backend_for(self._plan.alias).records()
         root, notes = self._plan.graph.root, table_of(PendingRemoval)
         schemas = set(records.schemas_with(root))
         return len(schemas) <= 1 or schemas <= set(records.schemas_with(notes))

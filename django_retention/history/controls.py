@@ -8,9 +8,9 @@ from django.db import Error, router
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from django_retention.backends import ttl_backends
 from django_retention.backends.pinning import target_of
 from django_retention.config.policies import Policy
-from django_retention.engine.ttl import suspend_ttl
 from django_retention.history.changes import changes
 from django_retention.history.db import bare, rows, server_seconds
 from django_retention.history.places import check_history_covers, home_of, is_about, table_key
@@ -46,7 +46,8 @@ def pause(policy: Policy | None = None, *, by: str = "") -> None:
         key, place = table_key(home, table), {**home.columns, "table": table}
     _pauses().get_or_create(pk=key, defaults={**place, "paused_by": by[:255]})
     changes.note()
-    suspend_ttl(policy)
+    for backend in ttl_backends([policy.alias] if policy else None):
+        backend.remove_ttl_indexes(policy.model._meta.db_table if policy else None)
 
 
 def resume(policy: Policy | None = None) -> None:

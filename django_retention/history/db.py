@@ -14,7 +14,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from django_retention.backends import backend_for
-from django_retention.config.faults import Refusal
+from django_retention.config.errors import ConfigError
 from django_retention.plan.expiry import current_time
 
 M = TypeVar("M", bound=Model)
@@ -32,7 +32,7 @@ def bare(table: str) -> str:
 def on_the_primary(alias: str) -> AbstractContextManager[None]:
     try:
         return backend_for(alias).on_the_primary()
-    except Refusal:  # a database that we cannot prune may still have rows that name files
+    except ConfigError:  # a database that we cannot prune may still have rows that name files
         return nullcontext()
 
 

@@ -10,9 +10,8 @@ from hashlib import sha256
 from typing import Any
 
 from django_retention.config.policies import Policy
-from django_retention.engine.cancel import Cancel
-from django_retention.engine.patience import patiently
 from django_retention.engine.run import Run
+from django_retention.engine.waiting import Cancel, retry_while_busy
 from django_retention.history.db import attempt, migrated, rows, seconds_of
 from django_retention.models import PruneRun
 from django_retention.reasons import Reason
@@ -31,8 +30,8 @@ def name_of(policies: Sequence[Policy], arguments: Mapping[str, Any]) -> str:
 
 def hand_over(run: Run, name: str, *, shutting_down: bool) -> bool:
     """Whether the drain should go on. If so, `run` is now the one that may be continued."""
-    unfinished = [job for job in run.jobs if job.reason in WORTH_CONTINUING]
-    if run.options.dry_run or not any(job.parents or shutting_down for job in unfinished):
+    unfinished = [table for table in run.tables if table.reason in WORTH_CONTINUING]
+    if run.options.dry_run or not any(table.parents or shutting_down for table in unfinished):
         return False
     runs = rows(PruneRun)
 
@@ -41,7 +40,7 @@ def hand_over(run: Run, name: str, *, shutting_down: bool) -> bool:
             runs.filter(drain=name).update(drain="")
             return runs.filter(pk=run.id, stop_requested_at=None).update(drain=name)
 
-    return bool(patiently(mark, Cancel()))
+    return bool(retry_while_busy(mark, Cancel()))
 
 
 def take_over(run_id: str, name: str) -> bool:
@@ -51,7 +50,7 @@ def take_over(run_id: str, name: str) -> bool:
         with attempt(runs.db):
             return runs.filter(pk=run_id, drain=name).update(drain="")
 
-    return bool(patiently(unmark, Cancel()))
+    return bool(retry_while_busy(unmark, Cancel()))
 
 
 def last_stop() -> float:
@@ -67,4 +66,4 @@ def last_stop() -> float:
             latest = moments.first()
         return seconds_of(latest) if latest else 0
 
-    return patiently(read, Cancel())
+    return retry_while_busy(read, Cancel())

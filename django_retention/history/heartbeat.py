@@ -16,7 +16,6 @@ from django.db import connections
 from django.db.models import QuerySet
 
 from django_retention.backends import backend_for
-from django_retention.backends.base import Busy
 from django_retention.backends.pinning import own_connections, route_of
 from django_retention.engine.run import Run
 from django_retention.history import leases
@@ -24,6 +23,7 @@ from django_retention.history.changes import changes
 from django_retention.history.controls import read_pauses
 from django_retention.history.db import Clock, attempt, rows
 from django_retention.models import Outcome, Pause, PruneRun
+from django_retention.rows.store import Busy
 
 POLL_SECONDS = 0.45  # a waiting runner checks every 0.25 s, so this is every second check
 GRACE_SECONDS = 0.15
@@ -85,7 +85,7 @@ class Heartbeat:
         if now - self._polled_at >= POLL_SECONDS or self._seen is not changes.latest:
             self._beat()
         if now - self._renewed_at > leases.LEASE_SECONDS / 2 and not self.lost:
-            self._run.patiently(self._renew)
+            self._run.retrying(self._renew)
 
     def _beat(self) -> None:
         if not self._lock.acquire(blocking=False):

@@ -13,8 +13,8 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Model
 
-from django_retention.engine.job import Job
 from django_retention.engine.run import Run
+from django_retention.engine.table import TableRunner
 from django_retention.history import Origin, leases, records
 from django_retention.history.db import Clock, attempt, moment_of, rows
 from django_retention.history.places import home_of, table_key
@@ -28,7 +28,7 @@ SECONDS_WITHOUT_ESTIMATE = 0.2
 class OpenRecord:
     """A table that is being pruned, and the estimate of its backlog."""
 
-    job: Job
+    table: TableRunner
     record: TableRun
     key: str
     began: float = 0.0
@@ -44,23 +44,23 @@ class OpenRecord:
     def is_worth_estimating(self) -> bool:
         """Not for a table that turns out at once to have nothing that can go."""
         return self.estimator is threading.current_thread() and (
-            self.job.batches > 0 or time.monotonic() - self.began > SECONDS_WITHOUT_ESTIMATE
+            self.table.batches > 0 or time.monotonic() - self.began > SECONDS_WITHOUT_ESTIMATE
         )
 
     def estimate(self) -> None:
         self.estimator = None
-        if pruner := self.job.pruner:
+        if pruner := self.table.pruner:
             with suppress(Exception):  # only the progress bar needs it
-                self.backlog = self.job.parents + pruner.estimate().rows
+                self.backlog = self.table.parents + pruner.estimate().rows
 
     def progress(self) -> dict[str, Any]:
-        return {**records.progress_fields(self.job), "backlog": self.backlog}
+        return {**records.progress_fields(self.table), "backlog": self.backlog}
 
     def final_backlog(self) -> int | None:
-        job = self.job
-        if self.began and job.reason is None:
-            return job.parents + job.skipped.total()
-        if self.estimator and job.reason not in {Reason.ERROR, Reason.CANCELLED}:
+        table = self.table
+        if self.began and table.reason is None:
+            return table.parents + table.skipped.total()
+        if self.estimator and table.reason not in {Reason.ERROR, Reason.CANCELLED}:
             self.estimate()
         return self.backlog
 
@@ -72,7 +72,7 @@ class Journal:
         self, alias: str, run: Run, clock: Clock, origin: Origin, *, indexes_only: bool
     ) -> None:
         self.begun = False
-        self.open_records: dict[Job, OpenRecord] = {}
+        self.open_records: dict[TableRunner, OpenRecord] = {}
         self._alias = alias
         self._run = run
         self._clock = clock
@@ -90,13 +90,13 @@ class Journal:
             self._insert(PruneRun(**self._run_fields, alive_until=alive_until))
         self.begun = True
 
-    def open(self, job: Job) -> bool:
+    def open(self, table: TableRunner) -> bool:
         """False if another runner has the table."""
-        assert job.target
-        table = job.graph.root.name
-        key = table_key(home_of(job.target, table), table)
+        assert table.target
+        name = table.graph.root.name
+        key = table_key(home_of(table.target, name), name)
         record = self._record(
-            job, started_at=self._clock.moment(), attempted=not self._indexes_only
+            table, started_at=self._clock.moment(), attempted=not self._indexes_only
         )
         with self._lock:
             if key in self._leases:
@@ -107,7 +107,7 @@ class Journal:
                 if not leases.acquire(self._alias, record):
                     return False
                 self._leases[key] = record
-            self.open_records[job] = OpenRecord(job, record, key)
+            self.open_records[table] = OpenRecord(table, record, key)
         return True
 
     def report(self) -> None:
@@ -122,16 +122,16 @@ class Journal:
                 self._insert(*untouched)
             del self._untouched[: len(untouched)]
 
-    def close(self, job: Job) -> None:
+    def close(self, table: TableRunner) -> None:
         now = self._clock.moment()
-        tried = job.started or job.reason in {Reason.ERROR, Reason.LOCKED}
-        fields = records.result_fields(job)
+        tried = table.started or table.reason in {Reason.ERROR, Reason.LOCKED}
+        fields = records.result_fields(table)
         fields |= {"finished_at": now, "attempted": tried and not self._indexes_only}
-        if (entry := self.open_records.get(job)) is None:
-            backlog = None if job.reason else 0
-            self._untouched.append(self._record(job, **fields, started_at=now, backlog=backlog))
+        if (entry := self.open_records.get(table)) is None:
+            backlog = None if table.reason else 0
+            self._untouched.append(self._record(table, **fields, started_at=now, backlog=backlog))
             return
-        fields |= {"cutoff": moment_of(job.cutoff.timestamp()), "backlog": entry.final_backlog()}
+        fields |= {"cutoff": moment_of(table.cutoff.timestamp()), "backlog": entry.final_backlog()}
         with self._lock:
             lease = self._leases[entry.key]
             shared = sum(each.key == entry.key for each in self.open_records.values()) > 1
@@ -142,15 +142,15 @@ class Journal:
                 if lease is not entry.record:
                     self._update(lease, {"lease": lease.id.hex})
                 del self._leases[entry.key]
-            del self.open_records[job]
+            del self.open_records[table]
 
     def end(self) -> None:
-        for job in list(self.open_records):  # whose closing failed
-            self.close(job)
+        for table in list(self.open_records):  # whose closing failed
+            self.close(table)
         ending = {
             "finished_at": self._clock.moment(),
-            "outcome": records.outcome_of(*self._run.jobs),
-            "deleted": sum(job.deleted.total() for job in self._run.jobs),
+            "outcome": records.outcome_of(*self._run.tables),
+            "deleted": sum(table.deleted.total() for table in self._run.tables),
         }
         if self.begun:
             self.report()
@@ -161,9 +161,9 @@ class Journal:
                 self._insert(PruneRun(**self._run_fields, **ending, alive_until=self._clock.now()))
                 self._insert(*self._untouched)
 
-    def _record(self, job: Job, **fields: Any) -> TableRun:
-        record = TableRun(run_id=self._run.id, **records.identity_fields(job), **fields)
-        record.cutoff, record.lease = moment_of(job.cutoff.timestamp()), record.id.hex
+    def _record(self, table: TableRunner, **fields: Any) -> TableRun:
+        record = TableRun(run_id=self._run.id, **records.identity_fields(table), **fields)
+        record.cutoff, record.lease = moment_of(table.cutoff.timestamp()), record.id.hex
         return record
 
     def _insert(self, *alike: Model) -> None:

@@ -7,9 +7,9 @@ from django.db.models import Model
 from django.utils.translation import gettext as _
 
 from django_retention.backends.pinning import on_target, pinned, route_of
-from django_retention.config.faults import Code, Refusal
-from django_retention.engine.job import Job
-from django_retention.engine.run import Watcher
+from django_retention.config.errors import Code, ConfigError
+from django_retention.engine.hooks import Gate
+from django_retention.engine.table import TableRunner
 from django_retention.history.db import bare
 from django_retention.models import Hold, PruneRun
 from django_retention.models.targets import Targeted
@@ -56,7 +56,7 @@ def check_history_covers(target: Target, table: str) -> None:
             "django_retention there alone."
         )
         names = {"table": table, "ours": ours, "theirs": theirs}
-        raise Refusal(Code.TARGET, message % names, hint % names)
+        raise ConfigError(Code.TARGET, message % names, hint % names)
 
 
 def check_migrated_in_tenant(target: Target, model: type[Model]) -> None:
@@ -69,15 +69,15 @@ def check_migrated_in_tenant(target: Target, model: type[Model]) -> None:
     if is_tenants and home_of(target, table).schema == public_schema():
         message = _("The tenant `%(schema)s` has no table %(table)s of its own.")
         names = {"schema": target.schema, "table": table}
-        raise Refusal(Code.TARGET, message % names, _("Run: manage.py migrate_schemas"))
+        raise ConfigError(Code.TARGET, message % names, _("Run: manage.py migrate_schemas"))
 
 
-class SharedTables(Watcher):
-    def claim(self, job: Job) -> None:
-        if job.target:
-            check_history_covers(job.target, job.graph.root.name)
-            for model in filter(None, (table.model for table in job.graph.tables)):
-                check_migrated_in_tenant(job.target, model)
+class SharedTables(Gate):
+    def claim(self, table: TableRunner) -> None:
+        if table.target:
+            check_history_covers(table.target, table.graph.root.name)
+            for model in filter(None, (each.model for each in table.graph.tables)):
+                check_migrated_in_tenant(table.target, model)
 
 
 def _place(target: Target) -> dict[str, str | None]:

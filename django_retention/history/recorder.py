@@ -17,14 +17,14 @@ from django.db import Error, router
 from django.db.models import Q
 
 from django_retention.backends import backend_for
-from django_retention.backends.base import Busy
-from django_retention.config.faults import Faults
+from django_retention.config.errors import ConfigErrors
 from django_retention.config.policies import Policy, parse_policies
 from django_retention.config.settings import read_policies
 from django_retention.config.tables import concrete
-from django_retention.engine.job import Job
-from django_retention.engine.patience import patiently
-from django_retention.engine.run import Run, Watcher
+from django_retention.engine.hooks import Gate, Observer
+from django_retention.engine.run import Run
+from django_retention.engine.table import TableRunner
+from django_retention.engine.waiting import retry_while_busy
 from django_retention.history import Origin, leases
 from django_retention.history.controls import EVERYTHING, pause_among, read_pauses
 from django_retention.history.db import Clock, attempt, check_migrated, migrated, moment_of, rows
@@ -32,6 +32,7 @@ from django_retention.history.heartbeat import Heartbeat
 from django_retention.history.journal import Journal
 from django_retention.models import Pause, PruneRun, TableRun
 from django_retention.reasons import Reason
+from django_retention.rows.store import Busy
 
 SHORTEST_LAST_WAIT_SECONDS = 1.0
 MAX_AGE = timedelta(days=90)
@@ -52,7 +53,7 @@ def cleaning_up() -> Iterator[None]:
         logger.exception("The run history could not be cleaned up.")
 
 
-class Recorder(Watcher):
+class Recorder(Gate, Observer):
     def __init__(self, origin: Origin, *, indexes_only: bool) -> None:
         self._origin = origin
         self._indexes_only = indexes_only
@@ -60,10 +61,10 @@ class Recorder(Watcher):
         self.old_history: Sequence[Policy] = ()  # for the caller to prune, once the run has ended
         self._recording = False
         self._beginning = Lock()
-        self._paused: dict[Job, tuple[object, bool]] = {}
+        self._paused: dict[TableRunner, tuple[object, bool]] = {}
 
     def run_started(self, run: Run) -> None:
-        if not run.jobs or not run.options.enabled:
+        if not run.tables or not run.options.enabled:
             return
         self._run, alias = run, self._alias
         try:
@@ -81,10 +82,10 @@ class Recorder(Watcher):
         self._heartbeat = Heartbeat(alias, run, self._clock, pauses, self._journal.report)
         self._recording = True
 
-    def admit(self, job: Job) -> Reason | None:
-        return self.objection(job)
+    def admit(self, table: TableRunner) -> Reason | None:
+        return self.objection(table)
 
-    def claim(self, job: Job) -> Reason | None:
+    def claim(self, table: TableRunner) -> Reason | None:
         with self._beginning:
             if self._recording and not self._journal.begun:
                 try:
@@ -92,20 +93,20 @@ class Recorder(Watcher):
                 except (Busy, Error) as error:
                     self._give_up(error)
         if not self._recording:
-            return Reason.ERROR if job.error else self._run.why_not_waiting()
+            return Reason.ERROR if table.error else self._run.why_not_waiting()
         try:
-            if reason := self.objection(job):
+            if reason := self.objection(table):
                 return reason
-            leased = self._retrying(lambda: self._journal.open(job))
+            leased = self._retrying(lambda: self._journal.open(table))
         except Busy:
             return self._run.why_not_waiting()
         return None if leased else Reason.ANOTHER_RUNNER
 
-    def table_started(self, job: Job) -> None:
-        self._journal.open_records[job].start()
+    def table_started(self, table: TableRunner) -> None:
+        self._journal.open_records[table].start()
 
-    def objection(self, job: Job) -> Reason | None:
-        if (entry := self._journal.open_records.get(job)) and entry.is_worth_estimating:
+    def objection(self, table: TableRunner) -> Reason | None:
+        if (entry := self._journal.open_records.get(table)) and entry.is_worth_estimating:
             entry.estimate()
         heartbeat = self._heartbeat
         heartbeat.check()
@@ -113,26 +114,26 @@ class Recorder(Watcher):
             return Reason.CANCELLED
         if heartbeat.lost:
             return Reason.ANOTHER_RUNNER
-        deletes = not self._indexes_only or job.policy.strategy == "ttl"
-        return Reason.PAUSED if heartbeat.pauses and deletes and self._is_paused(job) else None
+        deletes = not self._indexes_only or table.policy.strategy == "ttl"
+        return Reason.PAUSED if heartbeat.pauses and deletes and self._is_paused(table) else None
 
-    def _is_paused(self, job: Job) -> bool:
+    def _is_paused(self, table: TableRunner) -> bool:
         """Worked out again only when the pauses are read, since it can take a query."""
         pauses = self._heartbeat.pauses
-        seen, paused = self._paused.get(job, (None, False))
+        seen, paused = self._paused.get(table, (None, False))
         if seen is not pauses:
-            tables = [table.name for table in job.graph.tables]
-            paused = pause_among(job.alias, tables, pauses, job.target) is not None
-            self._paused[job] = pauses, paused
+            tables = [each.name for each in table.graph.tables]
+            paused = pause_among(table.alias, tables, pauses, table.target) is not None
+            self._paused[table] = pauses, paused
         return paused
 
-    def table_finished(self, job: Job) -> None:
+    def table_finished(self, table: TableRunner) -> None:
         if not self._recording:
             return
-        if job.error:
+        if table.error:
             backend_for(self._alias).recover()
         try:
-            self._journal.close(job)
+            self._journal.close(table)
         except (Busy, Error):  # the end of the run tries again
             backend_for(self._alias).recover()
 
@@ -149,7 +150,7 @@ class Recorder(Watcher):
             elif isinstance(error, Error):  # better known now than once rows are due
                 self._give_up(error)
             return
-        worked = any(job.started for job in run.jobs) and not self._indexes_only
+        worked = any(table.started for table in run.tables) and not self._indexes_only
         if worked and not run.cancel.is_set() and EVERYTHING not in self._heartbeat.pauses:
             self._clean_up(run)
 
@@ -165,11 +166,11 @@ class Recorder(Watcher):
                     return
                 for run_id in list(runs.filter(dead).values_list("pk", flat=True)[:MOST_CLOSED]):
                     leases.close_if_dead(alias, run_id)
-            policies = [*read_policies(Faults()), *(job.policy for job in run.jobs)]
+            policies = [*read_policies(ConfigErrors()), *(table.policy for table in run.tables)]
             if not any(concrete(policy.model) is PruneRun for policy in policies):
                 options = {"max_age": MAX_AGE, "database": alias, "create_index": False}
                 retention = {PruneRun._meta.app_label: {"PruneRun": options}}
-                self.old_history = parse_policies(retention, Faults())
+                self.old_history = parse_policies(retention, ConfigErrors())
 
     def _read_clock_and_pauses(self) -> tuple[Clock, dict[str, Pause]]:
         with attempt(self._alias):
@@ -178,11 +179,11 @@ class Recorder(Watcher):
     def _give_up(self, error: Exception) -> None:
         """A run that cannot be recorded touches no table."""
         self._recording = False
-        for job in self._run.jobs:
+        for table in self._run.tables:
             if not isinstance(error, Busy):
-                job.fail(error)
-            elif not job.finished:
-                job.reason = job.reason or self._run.why_not_waiting()
+                table.fail(error)
+            elif not table.finished:
+                table.stop(self._run.why_not_waiting())
         backend_for(self._alias).recover()
 
     def _retrying(self, write: Callable[[], T], at_least: float = 0) -> T:
@@ -192,4 +193,4 @@ class Recorder(Watcher):
         def is_late() -> bool:
             return self._run.why_not_waiting() is not Reason.LOCKED and time.monotonic() >= earliest
 
-        return patiently(write, Event(), unless=is_late)
+        return retry_while_busy(write, Event(), unless=is_late)

@@ -14,8 +14,8 @@ from django.db.models import Field, Model, Q, QuerySet
 
 from django_retention.config.durations import format_duration, format_limit
 from django_retention.config.policies import Policy
-from django_retention.engine.job import Job
 from django_retention.engine.run import Run
+from django_retention.engine.table import TableRunner
 from django_retention.history import Origin
 from django_retention.models import Outcome
 from django_retention.reasons import Reason
@@ -35,42 +35,42 @@ def run_fields(run: Run, origin: Origin, *, indexes_only: bool) -> dict[str, Any
     }
 
 
-def identity_fields(job: Job) -> dict[str, Any]:
+def identity_fields(table: TableRunner) -> dict[str, Any]:
     return {
-        "policy": job.policy.name,
-        **(job.target.columns if job.target else {"database": job.alias}),
-        "table": job.graph.root.name,
-        "options": _in_force(job.policy),
+        "policy": table.policy.name,
+        **(table.target.columns if table.target else {"database": table.alias}),
+        "table": table.graph.root.name,
+        "options": _in_force(table.policy),
     }
 
 
-def progress_fields(job: Job) -> dict[str, Any]:
-    deleted = dict(job.deleted)  # a copy, since another thread may be counting
+def progress_fields(table: TableRunner) -> dict[str, Any]:
+    deleted = dict(table.deleted)  # a copy, since another thread may be counting
     return {
-        "parents": job.parents,
-        "batches": job.batches,
+        "parents": table.parents,
+        "batches": table.batches,
         "deleted": sum(deleted.values()),
         "counts": {table.name: rows for table, rows in deleted.items()},
-        "skipped": job.skipped.total(),
+        "skipped": table.skipped.total(),
     }
 
 
-def result_fields(job: Job) -> dict[str, Any]:
+def result_fields(table: TableRunner) -> dict[str, Any]:
     return {
-        **progress_fields(job),
-        "seconds": job.seconds,
-        "outcome": outcome_of(job),
-        "reason": job.reason.value if job.reason else "",
-        "error": text(job.error_text or ""),
-        "notices": [text(notice) for notice in job.notices],
+        **progress_fields(table),
+        "seconds": table.seconds,
+        "outcome": outcome_of(table),
+        "reason": table.reason.value if table.reason else "",
+        "error": text(table.error_text or ""),
+        "notices": [text(notice) for notice in table.notices],
     }
 
 
-def outcome_of(*jobs: Job) -> Outcome:
-    reasons = {job.reason for job in jobs}
-    if any(job.error for job in jobs):
+def outcome_of(*tables: TableRunner) -> Outcome:
+    reasons = {table.reason for table in tables}
+    if any(table.error for table in tables):
         return Outcome.FAILED
-    if Reason.CANCELLED in reasons or not all(job.finished for job in jobs):
+    if Reason.CANCELLED in reasons or not all(table.finished for table in tables):
         return Outcome.STOPPED
     return Outcome.DONE if reasons == {None} else Outcome.PARTIAL
 

@@ -9,16 +9,17 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemaining
 from rich.table import Table
 from rich.tree import Tree
 
-from django_retention.backends.base import Batch
 from django_retention.dry_run_report import Line, dry_run_report
-from django_retention.engine.job import Job
-from django_retention.engine.run import Run, Watcher
+from django_retention.engine.hooks import Observer
+from django_retention.engine.run import Run
+from django_retention.engine.table import TableRunner
 from django_retention.management.terminal import table_with
+from django_retention.rows.base import Batch
 
 SECONDS_BETWEEN_LINES = 10
 
 
-class Bars(Watcher):
+class Bars(Observer):
     def __init__(self, console: Console) -> None:
         self._progress = Progress(
             TextColumn("{task.description}", markup=False),
@@ -29,64 +30,66 @@ class Bars(Watcher):
             transient=True,
             refresh_per_second=5,
         )
-        self._tasks: dict[Job, TaskID] = {}
-        self._totals: dict[Job, int] = {}
-        self._began: dict[Job, float] = {}
+        self._tasks: dict[TableRunner, TaskID] = {}
+        self._totals: dict[TableRunner, int] = {}
+        self._began: dict[TableRunner, float] = {}
 
     def run_started(self, run: Run) -> None:
         self._max_rows = run.options.max_rows
         self._progress.start()
 
-    def admit(self, job: Job) -> None:
+    def table_reached(self, table: TableRunner) -> None:
         status = _("preparing the index")
-        self._tasks[job] = self._progress.add_task(job.policy.name, total=None, status=status)
+        self._tasks[table] = self._progress.add_task(table.policy.name, total=None, status=status)
 
-    def table_started(self, job: Job) -> None:
+    def table_started(self, table: TableRunner) -> None:
         rows = 0
         with suppress(Exception):  # a bar without a total must not fail the table
-            rows = job.pruner.estimate().rows if job.pruner else 0
-        self._totals[job] = rows if self._max_rows is None else min(rows, self._max_rows)
-        self._began[job] = time.monotonic()
-        self._progress.update(self._tasks[job], total=self._totals[job], status="")
+            rows = table.pruner.estimate().rows if table.pruner else 0
+        self._totals[table] = rows if self._max_rows is None else min(rows, self._max_rows)
+        self._began[table] = time.monotonic()
+        self._progress.update(self._tasks[table], total=self._totals[table], status="")
 
-    def batch_done(self, job: Job, batch: Batch, seconds: float) -> None:
-        total = max(self._totals[job], job.parents)
-        rate = job.parents / (time.monotonic() - self._began[job])
-        counts = {"rows": f"{job.parents:,}", "total": f"{total:,}", "rate": f"{rate:,.0f}"}
+    def batch_done(self, table: TableRunner, batch: Batch, seconds: float) -> None:
+        total = max(self._totals[table], table.parents)
+        rate = table.parents / (time.monotonic() - self._began[table])
+        counts = {"rows": f"{table.parents:,}", "total": f"{total:,}", "rate": f"{rate:,.0f}"}
         status = _("%(rows)s of about %(total)s, %(rate)s a second") % counts
-        self._progress.update(self._tasks[job], completed=job.parents, total=total, status=status)
+        self._progress.update(
+            self._tasks[table], completed=table.parents, total=total, status=status
+        )
 
-    def table_finished(self, job: Job) -> None:
-        if job in self._tasks:
-            self._progress.remove_task(self._tasks[job])
+    def table_finished(self, table: TableRunner) -> None:
+        if table in self._tasks:
+            self._progress.remove_task(self._tasks[table])
 
     def run_finished(self, run: Run) -> None:
         self._progress.stop()
 
 
-class Lines(Watcher):
+class Lines(Observer):
     def __init__(self, console: Console) -> None:
         self._console = console
         self._last_line_at = time.monotonic()
 
-    def batch_done(self, job: Job, batch: Batch, seconds: float) -> None:
+    def batch_done(self, table: TableRunner, batch: Batch, seconds: float) -> None:
         if time.monotonic() - self._last_line_at >= SECONDS_BETWEEN_LINES:
             self._last_line_at = time.monotonic()
-            counts = {"name": job.policy.name, "rows": f"{job.parents:,}"}
+            counts = {"name": table.policy.name, "rows": f"{table.parents:,}"}
             self._console.print(_("%(name)s: %(rows)s so far") % counts)
 
 
 def print_summary(console: Console, run: Run, *, indexes_only: bool) -> None:
-    if not run.jobs:
+    if not run.tables:
         console.print(_("Nothing to prune: no policy applies."))
     elif indexes_only:
-        for job in run.jobs:
-            console.print(f"{job.policy.name}: {_outcome(job, _('ready'))}")
+        for table in run.tables:
+            console.print(f"{table.policy.name}: {_outcome(table, _('ready'))}")
     elif run.options.dry_run:
-        for job in run.jobs:
-            tree = _tree(dry_run_report(job))
-            if job.reason:
-                tree.add(_outcome(job, ""))
+        for table in run.tables:
+            tree = _tree(dry_run_report(table))
+            if table.reason:
+                tree.add(_outcome(table, ""))
             console.print(tree)
         console.print(_("This was a dry run. Nothing was changed."))
     else:
@@ -96,13 +99,13 @@ def print_summary(console: Console, run: Run, *, indexes_only: bool) -> None:
 def print_notices(console: Console, run: Run) -> None:
     for notice in run.notices:
         console.print(notice, soft_wrap=True)
-    for job in run.jobs:
-        for notice in job.notices:
-            console.print(f"{job.policy.name}: {notice}", soft_wrap=True)
+    for table in run.tables:
+        for notice in table.notices:
+            console.print(f"{table.policy.name}: {notice}", soft_wrap=True)
 
 
-def _outcome(job: Job, done: str) -> str:
-    return _("not done: %s") % job.reason.label if job.reason else done
+def _outcome(table: TableRunner, done: str) -> str:
+    return _("not done: %s") % table.reason.label if table.reason else done
 
 
 def _tree(line: Line) -> Tree:
@@ -112,14 +115,14 @@ def _tree(line: Line) -> Tree:
 
 
 def _table(run: Run) -> Table:
-    table = table_with(_("Policy"), _("Table"))
+    output = table_with(_("Policy"), _("Table"))
     for heading in (_("Deleted"), _("Skipped"), _("Time")):
-        table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column(_("Outcome"))
-    for job in run.jobs:
-        *children, root = job.results()
-        figures = f"{root.deleted:,}", f"{root.skipped:,}", f"{job.seconds:.1f} s"
-        table.add_row(job.policy.name, root.table, *figures, _outcome(job, _("done")))
+        output.add_column(heading, justify="right", no_wrap=True)
+    output.add_column(_("Outcome"))
+    for table in run.tables:
+        *children, root = table.results()
+        figures = f"{root.deleted:,}", f"{root.skipped:,}", f"{table.seconds:.1f} s"
+        output.add_row(table.policy.name, root.table, *figures, _outcome(table, _("done")))
         for child in reversed(children):
-            table.add_row("", f"+ {child.table}", f"{child.deleted:,}")
-    return table
+            output.add_row("", f"+ {child.table}", f"{child.deleted:,}")
+    return output

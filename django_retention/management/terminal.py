@@ -11,7 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from django_retention.engine.cancel import Cancel
+from django_retention.engine.waiting import Cancel
 
 WIDTH_WITHOUT_TERMINAL = 10_000  # so that no line in a log is wrapped or cut
 

@@ -81,7 +81,7 @@ class Hold(models.Model):
         _announce(self._state.db or "default")
 
     def clean_fields(self, exclude: Collection[str] | None = None) -> None:
-        from django_retention.history.validation import as_json  # not needed at start-up
+        from django_retention.holds.validation import as_json  # not needed at start-up
 
         try:
             self.match = as_json({} if self.match is None else self.match)
@@ -90,7 +90,7 @@ class Hold(models.Model):
         super().clean_fields(exclude)
 
     def clean(self) -> None:
-        from django_retention.history.validation import validate
+        from django_retention.holds.validation import validate
 
         # One that no longer fits its model can still be ended.
         if self.model and (self._state.adding or self.in_force):

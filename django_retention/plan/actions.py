@@ -6,7 +6,7 @@ from typing import Any
 from django.db import models
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.graph import Action
 
 DATABASE_RULES = {
@@ -50,7 +50,7 @@ def action_of(field: Any) -> Action | None:
             "with register(..., follow=[%s]), and name them in `cascade`."
         )
         spelt = f'{field.model.__name__}._meta.get_field("{field.name}")'
-        raise Refusal(Code.RELATION, message % {"field": field, "name": name}, hint % spelt)
+        raise ConfigError(Code.RELATION, message % {"field": field, "name": name}, hint % spelt)
     return HANDLERS[name]
 
 

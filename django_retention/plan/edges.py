@@ -6,10 +6,10 @@ from typing import Any
 from django.apps import apps
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import CharField, IntegerField, Model, TextField
-from django.db.models.deletion import get_candidate_relations_to_delete
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Code, Refusal
+from django_retention import compat
+from django_retention.config.errors import Code, ConfigError
 from django_retention.config.tables import concrete
 from django_retention.plan.actions import DATABASE_RULES
 from django_retention.plan.graph import Action, Edge, ForeignKey, Table
@@ -39,12 +39,12 @@ def names_of(model: type[Model]) -> list[type[Model]]:
 
 def referring_fields(model: type[Model]) -> Iterator[Any]:
     """The foreign keys that point at the model's own table."""
-    relations: Iterable[Any] = get_candidate_relations_to_delete(concrete(model)._meta)
+    relations = compat.relations_to(concrete(model))
     return (each.field for each in relations if concrete(each.model) is concrete(model))
 
 
 def generic_relations(model: type[Model]) -> list[Any]:
-    return [each for each in model._meta.private_fields if hasattr(each, "bulk_related_objects")]
+    return [each for each in compat.private_fields(model) if hasattr(each, "bulk_related_objects")]
 
 
 def of_field(field: Any, action: Action, connection: Connection) -> Edge:
@@ -84,7 +84,7 @@ def of_generic_relation(relation: Any, connection: Connection) -> Edge:
     if object_id.model is not concrete(relation.related_model):
         message = _("%s points at a model that inherits its generic key.") % relation
         hint = _("Point the GenericRelation at %s.") % object_id.model._meta.label
-        raise Refusal(Code.RELATION, message, hint)
+        raise ConfigError(Code.RELATION, message, hint)
     owner = concrete(relation.model) if relation.for_concrete_model else relation.model
     return _generic(owner, child.get_field(relation.content_type_field_name), object_id, connection)
 
@@ -94,8 +94,7 @@ def of_generic_keys(child: type[Model], table: Table, connection: Connection) ->
     owner = table.model
     if owner is None or owner._meta.auto_created or len(owner._meta.pk_fields) > 1:
         return
-    key: Any
-    for key in child._meta.private_fields:
+    for key in compat.private_fields(child):
         if hasattr(key, "fk_field"):
             content_type, object_id = map(child._meta.get_field, (key.ct_field, key.fk_field))
             local = content_type.model is object_id.model is concrete(child)

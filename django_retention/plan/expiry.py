@@ -15,7 +15,7 @@ from django.utils.dateparse import parse_datetime
 from django.utils.translation import gettext as _
 
 from django_retention.config.anchors import value_field
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.config.filters import resolve_filter
 from django_retention.config.policies import Policy
 from django_retention.plan.stored_dates import Dates, IsDate, IsOldInSessionZone, IsOldText
@@ -183,8 +183,8 @@ def anchor_moment(policy: Policy, value: datetime | date | float) -> datetime:
     return EPOCH + math.floor(value) * EPOCH_UNITS[policy.epoch or "s"]
 
 
-def misfit_refusal(policy: Policy, value: object) -> Refusal:
+def misfit_refusal(policy: Policy, value: object) -> ConfigError:
     message = _("`%(anchor)s` holds %(value)s, which is no time after 1973 in `%(epoch)s`.")
     names = {"anchor": policy.anchor.name, "value": value, "epoch": policy.epoch}
     hint = _("Correct `epoch`, or leave such rows out with a `filter`.")
-    return Refusal(Code.ANCHOR, message % names, hint)
+    return ConfigError(Code.ANCHOR, message % names, hint)

@@ -1,6 +1,6 @@
 """The tables of a unit, and the references that tie them to the policy's table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -87,20 +87,14 @@ class Graph:
     def tables(self) -> list[Table]:
         """The tables that lose rows, each before those it refers to, as far as cycles allow."""
         losing = dict.fromkeys([self.root, *(edge.child for edge in self.edges if edge.deletes)])
-        ordered: list[Table] = []
-        seen: set[Table] = set()
-
-        def visit(table: Table) -> None:
-            if table in losing and table not in seen:
-                seen.add(table)
-                for edge in self.edges_from(table):
-                    if edge.action in {Action.CASCADE, Action.RESTRICT}:
-                        visit(edge.child)
-                ordered.append(table)
-
-        for table in losing:
-            visit(table)
-        return ordered
+        references = [e for e in self.edges if e.action in {Action.CASCADE, Action.RESTRICT}]
+        # Where constraints are checked row by row, a cycle can be broken only at the others.
+        required = [
+            edge
+            for edge in references
+            if not (edge.content_type or (edge.field and edge.field.null))
+        ]
+        return _children_first(_children_first(losing, references), required)
 
     @cached_property
     def back_edges(self) -> list[Edge]:
@@ -121,3 +115,20 @@ class Graph:
     def changed_tables(self) -> list[Table]:
         """Those whose references are set to something else."""
         return list(dict.fromkeys(e.child for e in self.edges if not (e.deletes or e.protects)))
+
+
+def _children_first(tables: Collection[Table], edges: Iterable[Edge]) -> list[Table]:
+    children: dict[Table, list[Table]] = {table: [] for table in tables}
+    for edge in edges:
+        children[edge.parent].append(edge.child)
+    ordered: list[Table] = []
+
+    def visit(table: Table) -> None:
+        if table in children:
+            for child in children.pop(table):
+                visit(child)
+            ordered.append(table)
+
+    for table in tables:
+        visit(table)
+    return ordered

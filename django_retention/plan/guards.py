@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from django.db.models import Q
+from django.db.models import Model, Q
 
 from django_retention.config.keep_last import Ranking
 from django_retention.config.policies import Policy
@@ -28,6 +28,8 @@ class NotDue(Guard):
 
     policy: Policy
     expiry: Expiry = field(compare=False)
+    # A subclass or proxy, and the filter of its rows that go by their own age instead.
+    exempt: tuple[type[Model], Q] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.config.policies import Policy
 from django_retention.plan.graph import Graph
 
@@ -28,7 +28,7 @@ def check_own_delete(policy: Policy, graph: Graph) -> None:
             "Remove this policy and delete such rows with your own code. If a cascade reaches "
             "the tree, you can instead make that relation PROTECT or SET_NULL."
         )
-        raise Refusal(Code.OWN_DELETE, message % trees[0]._meta.label, hint)
+        raise ConfigError(Code.OWN_DELETE, message % trees[0]._meta.label, hint)
     if policy.bypass_delete:
         return
     # Django's cascades call no child's delete() either. A subclass's rows are the policy's own.
@@ -41,7 +41,7 @@ def check_own_delete(policy: Policy, graph: Graph) -> None:
     if passed_over:
         message = _("A prune deletes rows for good, and does not call the delete() of %s.")
         hint = _('If the rows may go without it, add "bypass_delete": True to the policy.')
-        raise Refusal(Code.OWN_DELETE, message % ", ".join(sorted(passed_over)), hint)
+        raise ConfigError(Code.OWN_DELETE, message % ", ".join(sorted(passed_over)), hint)
 
 
 def own_deletes(graph: Graph) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from django.apps import apps
 from django.db.models import Model, Q
 
-from django_retention.config.faults import Refusal
+from django_retention.config.errors import ConfigError
 from django_retention.config.policies import Policy
 from django_retention.config.registry import declarations
 from django_retention.config.tables import find_labelled
@@ -163,5 +163,5 @@ def inherited(table: Table, sources: Sequence[Guard], paths: Iterable[Edge]) -> 
 def _may_cascade(field: Any) -> bool:
     try:
         return action_of(field) is Action.CASCADE
-    except Refusal:  # a project's own handler, which may well delete
+    except ConfigError:  # a project's own handler, which may well delete
         return True

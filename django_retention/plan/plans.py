@@ -11,13 +11,11 @@ from django.db.models import Model, signals
 
 from django_retention.config.policies import Policy
 from django_retention.config.tables import find_labelled
+from django_retention.plan.edges import table_of
 from django_retention.plan.expiry import Expiry, current_time
 from django_retention.plan.graph import Graph, Table
-from django_retention.plan.guards import Guard as Guard
-from django_retention.plan.guards import Inherited, NotDue
-from django_retention.plan.guards import KeepLast as KeepLast
+from django_retention.plan.guards import Guard, Inherited, KeepLast, NotDue
 from django_retention.plan.ownership import Ownership
-from django_retention.plan.relations import table_of
 from django_retention.plan.target import Target
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from django.db.models import Model, Q
-from django.db.models.sql import Query
 
+from django_retention import compat
 from django_retention.config.tables import concrete
 from django_retention.plan import edges
 from django_retention.plan.graph import Action, Edge, Table
@@ -24,9 +24,7 @@ def models_read(model: type[Model], condition: Q) -> list[type[Model]]:
     """Once for each join and each subquery."""
     if not condition:
         return []
-    query = Query(model)
-    query.add_q(condition)
-    return list(_joined(query))
+    return list(_joined(compat.filtered_query(model, condition)))
 
 
 def models_of(guards: Iterable[Guard]) -> Iterator[type[Model]]:
@@ -78,15 +76,13 @@ def _to_one(model: type[Model], connection: edges.Connection) -> Iterator[Edge]:
 
 
 def _joined(query: Any) -> Iterator[type[Model]]:
-    for alias, join in query.alias_map.items():
-        if query.alias_refcount[alias] and hasattr(join, "join_field"):
-            yield concrete(join.join_field.related_model)
+    yield from (concrete(field.related_model) for field in compat.joined_fields(query))
     for part in (query.where, *query.annotations.values(), *query.combined_queries):
         yield from _in_subqueries(part)
 
 
 def _in_subqueries(expression: Any) -> Iterator[type[Model]]:
-    if isinstance(expression, Query):
+    if isinstance(expression, compat.Query):
         if expression.model:
             yield concrete(expression.model)
         yield from _joined(expression)

@@ -8,14 +8,12 @@ from typing import Any
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Code, Refusal, listing
+from django_retention.config.errors import Code, ConfigError, listing
 from django_retention.config.policies import Policy
 from django_retention.config.tables import concrete, find_labelled
 from django_retention.plan import edges
 from django_retention.plan.actions import action_of, is_database_level, value_of
-from django_retention.plan.edges import Connection
-from django_retention.plan.edges import column_of as column_of
-from django_retention.plan.edges import table_of as table_of
+from django_retention.plan.edges import Connection, table_of
 from django_retention.plan.graph import Action, Edge, Expression, ForeignKey, Graph, Table
 from django_retention.plan.own_delete import check_own_delete
 
@@ -33,7 +31,7 @@ def build_graph(
         _check_reached(policy, graph)
     if policy.keep_last and (ranked := table_of(policy.keep_last.model)) not in graph.tables:
         message = _("`keep_last` ranks %s, which loses no rows with this table.") % ranked.label
-        raise Refusal(Code.VALUE, message, _("Group by fields of the policy's own model."))
+        raise ConfigError(Code.VALUE, message, _("Group by fields of the policy's own model."))
     return graph
 
 
@@ -52,7 +50,7 @@ def unit_tables(policy: Policy) -> list[Table]:
     """For pages and reports, which must show a policy that is refused too."""
     try:
         return unchecked_graph(policy).tables
-    except Refusal:
+    except ConfigError:
         return [table_of(policy.model)]
 
 
@@ -179,7 +177,7 @@ def _check_declared(policy: Policy, graph: Graph) -> None:
         message = _("Deleting from %(table)s would also delete from %(missing)s.")
         names = {"table": graph.root.label, "missing": ", ".join(sorted(missing))}
         hint = _('If that is intended, add "cascade": %s to the policy.')
-        raise Refusal(Code.CASCADE, message % names, hint % json.dumps(sorted(needed)))
+        raise ConfigError(Code.CASCADE, message % names, hint % json.dumps(sorted(needed)))
 
 
 def _check_reached(policy: Policy, graph: Graph) -> None:
@@ -190,4 +188,4 @@ def _check_reached(policy: Policy, graph: Graph) -> None:
         names = {"table": graph.root.label, "stray": listing(stray)}
         hint = _('Write "cascade": %s, or give the relation on_delete=CASCADE.')
         rest = [label for label in policy.cascade if label not in stray]
-        raise Refusal(Code.CASCADE, message % names, hint % json.dumps(rest))
+        raise ConfigError(Code.CASCADE, message % names, hint % json.dumps(rest))

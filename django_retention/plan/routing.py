@@ -7,7 +7,7 @@ from django.db import router
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.graph import Graph
 
 ADDRESS = ("HOST", "PORT", "NAME", "OPTIONS")
@@ -42,7 +42,7 @@ def check_relations(graph: Graph, pruned: type[Model], alias: str) -> None:
             message = _("%(field)s is on `%(home)s`, outside any transaction on `%(alias)s`.")
             hint = _("Route both models to one database, or make the relation DO_NOTHING.")
             names = {"field": edge.label, "home": home, "alias": alias}
-            raise Refusal(Code.RELATION, message % names, hint)
+            raise ConfigError(Code.RELATION, message % names, hint)
 
 
 def check_reads(models: Iterable[type[Model]], pruned: type[Model], alias: str) -> None:
@@ -51,7 +51,7 @@ def check_reads(models: Iterable[type[Model]], pruned: type[Model], alias: str) 
             message = _("Which rows stay depends on %(model)s, which is on `%(home)s`.")
             hint = _("Route it to `%s`, or compare the row's own fields with plain values.")
             names = {"model": model._meta.label, "home": home}
-            raise Refusal(Code.FILTER, message % names, hint % alias)
+            raise ConfigError(Code.FILTER, message % names, hint % alias)
 
 
 def _address(alias: str) -> list[object]:

@@ -13,10 +13,10 @@ from datetime import datetime
 from typing import Any
 
 from django.db import router
-from django.db.models import Exists, Model, OuterRef, Q, QuerySet
+from django.db.models import Model, Q
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.config.filters import resolve_filter
 from django_retention.config.policies import Policy
 from django_retention.config.registry import Declaration, declarations
@@ -114,7 +114,7 @@ class Schedule:
             if guards and plan.policy.strategy == "ttl" and not plan.policy.one_off:
                 message = _("A TTL index would also delete documents that stay because of %s.")
                 hint = _('Use "strategy": "rows".')
-                raise Refusal(Code.STRATEGY, message % guards[0].label, hint)
+                raise ConfigError(Code.STRATEGY, message % guards[0].label, hint)
             yield from guards
 
     def _guards_on(self, table: Table, plan: Plan, catalogue: Catalogue) -> Iterator[Guard]:
@@ -139,13 +139,16 @@ class Schedule:
                 yield _keep_last(other, expiry, label)
             if table != table_of(other.model) or (as_parents and _outlasts(policy, other)):
                 continue
-            condition = expiry.filter
-            if _narrows(policy, other):
-                if as_parents:
-                    continue
-                own: QuerySet[Any] = QuerySet(policy.model).filter(plan.expiry.filter)
-                condition &= ~Q(Exists(own.filter(pk=OuterRef("pk"))))
-            yield NotDue(table=table, condition=condition, label=label, policy=other, expiry=expiry)
+            narrows = _narrows(policy, other)
+            if not (narrows and as_parents):
+                yield NotDue(
+                    table=table,
+                    condition=expiry.filter,
+                    label=label,
+                    policy=other,
+                    expiry=expiry,
+                    exempt=(policy.model, plan.expiry.filter) if narrows else None,
+                )
 
     def _others(self, policy: Policy, table: Table) -> list[Policy]:
         """A policy that names no database holds wherever another takes its model."""
@@ -283,7 +286,7 @@ def _check_keepers(policy: Policy, other: Policy, graph: Graph) -> None:
             hint = _('Add "%(option)s": %(value)s to this policy too.')
             spelt = f'"{value}"' if isinstance(value, str) else value
             names = {"other": other.name, "option": option, "value": spelt}
-            raise Refusal(Code.KEEPING, message % names, hint % names)
+            raise ConfigError(Code.KEEPING, message % names, hint % names)
 
 
 def _static_filter(policy: Policy) -> Q:
@@ -303,4 +306,4 @@ def _check_proxy(policy: Policy) -> None:
         message = _("%(proxy)s shows only some rows of %(whole)s, and a policy covers them all.")
         names = {"proxy": model._meta.label, "whole": whole._meta.label}
         hint = _("Repeat its manager's condition as a `filter`, or name %(whole)s.")
-        raise Refusal(Code.FILTER, message % names, hint % names)
+        raise ConfigError(Code.FILTER, message % names, hint % names)

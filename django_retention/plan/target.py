@@ -10,7 +10,7 @@ from django.conf import settings
 from django.db import DatabaseError, connections
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 
 POSTGRESQL = """
 SELECT current_database(), current_schemas(false)::text[], current_setting('search_path'),
@@ -69,7 +69,7 @@ class Target:
         if tenant and schema != connection.schema_name:
             message = _("The schema of the tenant `%s` does not exist, or the role cannot use it.")
             hint = _("Correct the name, or create the schema with migrate_schemas.")
-            raise Refusal(Code.TARGET, message % connection.schema_name, hint)
+            raise ConfigError(Code.TARGET, message % connection.schema_name, hint)
         return cls(
             alias=connection.alias,
             database=database,

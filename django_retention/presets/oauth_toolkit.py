@@ -9,7 +9,7 @@ from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.presets import register_if_present
 
 
@@ -56,7 +56,7 @@ def spent_refresh_tokens() -> Q:
 
     # Releases without this function still accept lapsed tokens and those with no access token.
     if not hasattr(toolkit, "refresh_token_expire_timedelta"):
-        raise Refusal(
+        raise ConfigError(
             Code.FILTER,
             _("This django-oauth-toolkit still accepts tokens that the preset would delete."),
             _("Upgrade it to 3.4.2 or later, or remove the `refresh_token` policy."),

@@ -16,7 +16,7 @@ from django.db.models.expressions import BaseExpression
 from django.db.models.functions import Now
 from django.utils.tree import Node
 
-from django_retention.backends import is_mongodb
+from django_retention.backends import backend_for
 from django_retention.compat import Query
 from django_retention.config.policies import Policy
 from django_retention.plan.expiry import Expiry, anchor_value, expiry_of
@@ -58,7 +58,7 @@ class _Clock:
 
     def _ranking_then(self, guard: KeepLast) -> KeepLast:
         """Rows that have come since push none out."""
-        if guard.ranking.parent and is_mongodb(self._alias):
+        if guard.ranking.parent and backend_for(self._alias).is_schemaless:
             return guard  # it cannot rank children by a field of their parents
         existed = Q((f"{guard.policy.anchor.name}__lt", anchor_value(guard.policy, self.then)))
         return replace(guard, condition=guard.condition & existed)

@@ -14,20 +14,21 @@ from time import monotonic
 
 from django.db import connections
 
-from django_retention.backends.base import Estimate, Outlook, Pruner
+from django_retention.backends import backend_for
 from django_retention.backends.pinning import target_of
-from django_retention.backends.rehearsal import Rehearsal
-from django_retention.backends.rows.pruner import RowPruner
-from django_retention.config.faults import Faults
+from django_retention.config.errors import ConfigErrors
 from django_retention.config.policies import Policy
 from django_retention.config.settings import read_policies
-from django_retention.engine.job import Job
-from django_retention.history.holds import Holds
+from django_retention.holds.gate import Holds
 from django_retention.plan.expiry import anchor_moment, current_time
-from django_retention.plan.plans import Guard, Plan
+from django_retention.plan.guards import Guard
+from django_retention.plan.plans import Plan
 from django_retention.plan.schedule import Schedule, is_available
 from django_retention.plan.target import Target
-from django_retention.status.databases import inspector_for
+from django_retention.rows.base import Pruner, SearchResult, Setup
+from django_retention.rows.dry_run import DryRunState
+from django_retention.rows.pruner import RowPruner
+from django_retention.rows.store import Estimate
 from django_retention.status.grace import set_back
 from django_retention.status.threads import no_answer, on_each
 
@@ -68,11 +69,11 @@ class Measurer:
     def __init__(
         self, alias: str, schedule: Schedule, grace: timedelta, limits: Limits, *, has_history: bool
     ) -> None:
-        self.inspector = inspector_for(alias)
+        self.inspector = backend_for(alias).inspector()
         self.grace = grace
         self.limits = limits
         self._holds = Holds() if has_history else None
-        self._rehearsal = Rehearsal([])  # so that the pruners write nothing
+        self._dry_run = DryRunState([])  # so that the pruners write nothing
         self._schedule = schedule
 
     def measure(self, policy: Policy, found: Measurement) -> None:
@@ -90,7 +91,7 @@ class Measurer:
             if (plan := self._plan(policy, found.target)) is None:
                 found.absent = True
                 return
-            pruner = self.inspector.backend.pruner(plan, self._rehearsal)
+            pruner = self.inspector.backend.pruner(plan, Setup(dry_run=self._dry_run))
             # Verifying an epoch may search the table, and a row pruner can estimate without.
             searches = policy.epoch and isinstance(pruner, RowPruner)
             if not searches:
@@ -107,29 +108,22 @@ class Measurer:
         ):
             self._within_limit(lambda: self._find_oldest(plan, found))
         if self._holds:
-            job = Job(
-                policy=policy,
-                alias=plan.alias,
-                graph=plan.graph,
-                planned_cutoff=found.cutoff,
-                pruner=pruner,
-            )
-            held = self._holds.holds(job)
+            held = self._holds.guards(plan)
             if _nothing_before(plan.expiry.cutoff - self.grace, found):
                 found.overdue = False
             else:
                 self._within_limit(lambda: self._find_overdue(plan, held, found))
 
     def close(self) -> None:
-        self._rehearsal.close()
+        self._dry_run.close()
 
     def _plan(self, policy: Policy, target: Target) -> Plan | None:
         """`None` for an optional table that the database does not have."""
-        backend, faults, plan = self.inspector.backend, Faults(), None
-        with faults.at(policy.path):
+        backend, errors, plan = self.inspector.backend, ConfigErrors(), None
+        with errors.at(policy.path):
             if is_available(policy.declaration, backend):
                 plan = self._schedule.plan(policy, target, backend)
-        faults.raise_if_any()
+        errors.raise_if_any()
         return plan
 
     def _within_limit(self, search: Callable[[], None]) -> None:
@@ -148,14 +142,16 @@ class Measurer:
     def _find_overdue(self, plan: Plan, held: Sequence[Guard], found: Measurement) -> None:
         """Whether a call made one grace period ago would still find something to delete."""
         end = monotonic() + self.limits.search
-        pruner: Pruner = self.inspector.backend.pruner(set_back(plan, self.grace), self._rehearsal)
+        setup = Setup(dry_run=self._dry_run, holds=lambda: held)
+        pruner = self.inspector.backend.pruner(set_back(plan, self.grace), setup)
         pruner.verify()
-        pruner.hold(held)
-        outlook = Outlook.FINISHED if _nothing_before(pruner.cutoff, found) else pruner.look(1)
-        while outlook is Outlook.SEARCHING and monotonic() < end:
-            outlook = pruner.look(1)
-        if outlook is not Outlook.SEARCHING:
-            found.overdue = outlook is not Outlook.FINISHED
+        result = (
+            SearchResult.FINISHED if _nothing_before(pruner.cutoff, found) else pruner.find_batch(1)
+        )
+        while result is SearchResult.SEARCHING and monotonic() < end:
+            result = pruner.find_batch(1)
+        if result is not SearchResult.SEARCHING:
+            found.overdue = result is not SearchResult.FINISHED
 
 
 def describe(error: BaseException) -> str:
@@ -192,7 +188,9 @@ def measure_tables(
     for policy in policies:
         waiting.setdefault(policy.alias, deque()).append(policy)
     given = {(policy.name, policy.model) for policy in policies}
-    others = (each for each in read_policies(Faults()) if (each.name, each.model) not in given)
+    others = (
+        each for each in read_policies(ConfigErrors()) if (each.name, each.model) not in given
+    )
     in_force = [*policies, *others]
     answered: set[str] = set()
     errors = {alias: no_answer(alias) for alias in waiting}

@@ -14,14 +14,15 @@ from django.utils.translation import gettext as _
 
 from django_retention.compat import relations_to
 from django_retention.config.anchors import value_field
-from django_retention.config.faults import Faults, Refusal
+from django_retention.config.errors import ConfigError, ConfigErrors
 from django_retention.config.names import fold
 from django_retention.config.policies import parse_policies
 from django_retention.config.registry import declarations
 from django_retention.config.tables import concrete, find_tables
+from django_retention.plan.edges import table_of
 from django_retention.plan.graph import Graph
 from django_retention.plan.own_delete import check_own_delete, own_deletes
-from django_retention.plan.relations import table_of, unchecked_graph
+from django_retention.plan.relations import unchecked_graph
 
 FIRST_AGE = "90d"
 # Best first: the end of a row's life says more than its last change, and that than its start.
@@ -62,7 +63,7 @@ def propose(model: type[Model] | None, alias: str) -> Proposal:
         return Proposal(note=_("Its many-to-many links go with the rows that they link."))
     try:
         return _propose(model, alias)
-    except Refusal as refusal:
+    except ConfigError as refusal:
         return Proposal(note=refusal.message)
 
 
@@ -99,9 +100,9 @@ def _propose(model: type[Model], alias: str) -> Proposal:
 
 
 def _graphs(retention: dict[str, dict[str, Any]]) -> Iterator[Graph]:
-    faults = Faults()
-    policies = parse_policies(retention, faults)
-    for fault in faults:
+    errors = ConfigErrors()
+    policies = parse_policies(retention, errors)
+    for fault in errors:
         raise fault.refusal
     for policy in policies:
         graph = unchecked_graph(policy)

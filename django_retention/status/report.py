@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Faults
+from django_retention.config.errors import ConfigErrors
 from django_retention.config.policies import Policy
 from django_retention.config.settings import read_options, read_policies
 from django_retention.history.controls import EVERYTHING, pause_of
@@ -67,11 +67,11 @@ def build_report(
     grace: timedelta | None = None,
     reached: Collection[str] = (),
 ) -> Report:
-    faults = Faults()
-    read_policies(faults)
-    options = read_options(faults)
-    faults.raise_if_malformed()
-    refusals = [_("Every prune is refused. %s") % f"{path}: {why}" for path, why in faults]
+    errors = ConfigErrors()
+    read_policies(errors)
+    options = read_options(errors)
+    errors.raise_if_malformed()
+    refusals = [_("Every prune is refused. %s") % f"{path}: {why}" for path, why in errors]
     grace = options.grace if grace is None else grace
     activity = read_activity(policies, limits.total, reached)
     measured = measure_tables(

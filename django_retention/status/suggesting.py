@@ -11,12 +11,12 @@ from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Faults
+from django_retention.backends import backend_for
+from django_retention.backends.inspector import Size
+from django_retention.config.errors import ConfigErrors
 from django_retention.config.policies import Policy, parse_policies
 from django_retention.config.tables import concrete
 from django_retention.plan.relations import unit_tables
-from django_retention.status.databases import inspector_for
-from django_retention.status.databases.base import Size
 from django_retention.status.measuring import Limits, describe, measure_tables
 from django_retention.status.proposing import Proposal, propose
 
@@ -72,7 +72,7 @@ def suggest(policies: Sequence[Policy], limit: int) -> Suggestions:
 def _vetted(table: Suggestion, standing: Sequence[Policy]) -> Proposal:
     """The proposal, unless it would replace a standing policy or a prune would refuse it."""
     proposal = propose(table.model, table.database)
-    policies = parse_policies(proposal.retention or {}, Faults())
+    policies = parse_policies(proposal.retention or {}, ConfigErrors())
     names = {policy.name for policy in policies}
     notes = [
         _("Its policy is for the database `%s`.") % each.alias
@@ -88,7 +88,7 @@ def _vetted(table: Suggestion, standing: Sequence[Policy]) -> Proposal:
 
 
 def _uncovered(alias: str, policies: Sequence[Policy]) -> Iterator[Suggestion]:
-    inspector = inspector_for(alias)
+    inspector = backend_for(alias).inspector()
     inspector.reach(SECONDS_FOR_SIZES)
     with inspector.time_limit(SECONDS_FOR_SIZES):
         sizes = inspector.sizes()

@@ -15,7 +15,7 @@ from django_retention.models import TableRun
 from django_retention.plan.expiry import EPOCH, current_time
 
 if TYPE_CHECKING:
-    from django_retention.backends.base import Estimate
+    from django_retention.rows.store import Estimate
 
 TRUSTED_DIGITS = 3
 

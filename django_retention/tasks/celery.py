@@ -10,7 +10,7 @@ from django_retention.api import aliases_of, execute
 from django_retention.backends.choices import Choices, choices_here, routes_to
 from django_retention.backends.pinning import Route, pinned
 from django_retention.config import values
-from django_retention.config.faults import Faults
+from django_retention.config.errors import ConfigErrors
 from django_retention.config.policies import Policy
 from django_retention.config.settings import read_options, read_policies
 from django_retention.history import Origin, drains
@@ -31,7 +31,7 @@ class TargetedTask(Task):  # type: ignore[type-arg]
     def apply_async(self, args: Any = None, kwargs: Any = None, *more: Any, **options: Any) -> Any:
         kwargs = dict(kwargs or {})
         if "targets" not in kwargs:
-            policies = read_policies(Faults(), kwargs.get("retention"))
+            policies = read_policies(ConfigErrors(), kwargs.get("retention"))
             if targets := choices_here(aliases_of(policies)):
                 kwargs["targets"] = targets
         return super().apply_async(args, kwargs, *more, **options)
@@ -52,12 +52,12 @@ def prune_retention(
     **arguments: Any,
 ) -> list[dict[str, Any]]:
     """Takes `prune()`'s arguments, and returns its results as JSON."""
-    faults = Faults()
-    modes = values.read_options({"drain": drain, "fan_out": fan_out}, READERS, "task", "", faults)
-    policies = read_policies(faults, arguments.get("retention"), only)
+    errors = ConfigErrors()
+    modes = values.read_options({"drain": drain, "fan_out": fan_out}, READERS, "task", "", errors)
+    policies = read_policies(errors, arguments.get("retention"), only)
     bounds = {name: value for name, value in arguments.items() if name != "retention"}
-    options = read_options(faults, bounds)
-    faults.raise_if_any()
+    options = read_options(errors, bounds)
+    errors.raise_if_any()
     routes = routes_to(targets or {})
     if targets is None:  # called directly, or by a worker that has chosen a tenant itself
         targets = choices_here(aliases_of(policies))

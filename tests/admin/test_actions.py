@@ -101,7 +101,7 @@ def test_run_now_is_short(admin_client, settings, monkeypatch):
     monkeypatch.setattr(starting, "LONGEST_CALL", timedelta(milliseconds=200))
     settings.RETENTION_OPTIONS = {"pause_ms": 60_000, "max_duration": "1h"}
     page = act(admin_client, "run", "testapp.Event", confirmed="yes")
-    assert "1 row deleted. Not done: reached max_duration." in page
+    assert "1 row deleted. Not done: stopped at its time limit." in page
 
 
 def test_run_now_shows_a_failure(admin_client):

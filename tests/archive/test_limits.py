@@ -11,8 +11,8 @@ from django.db import connection
 
 from django_retention import prune
 from django_retention.archive.shelf import Shelf
-from django_retention.backends.base import Busy
 from django_retention.backends.sql.tables import SqlTables
+from django_retention.rows.store import Busy
 from tests.archive.helpers import archive, lines_in, numbers_in, policy, restore, stored
 from tests.archive.records.models import Message, Page, Report, Sample, Writer
 from tests.archive.test_files import media, put, remove

@@ -3,7 +3,7 @@ from django.contrib.contenttypes.models import ContentType
 from django.db import connection
 
 from django_retention.config import registry
-from django_retention.engine import patience
+from django_retention.engine import waiting
 from tests.core.helpers import OtherClient, sql
 
 
@@ -16,7 +16,7 @@ def other(transactional_db):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(patience, "LIMIT_SECONDS", 0.5)
+    monkeypatch.setattr(waiting, "LIMIT_SECONDS", 0.5)
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ def test_the_closing_table_says_what_went_and_why_it_stopped(settings):
     settings.RETENTION = job_policy()
     _heading, _rule, job, *children = words(run("--max-rows", "2"))
     assert job.startswith("testapp.Job testapp_job 2 0 ")
-    assert job.endswith("not done: reached max_rows")
+    assert job.endswith("not done: stopped at its row limit")
     assert children == ["+ testapp_step 4", "+ testapp_line 8"]
     assert words(run("testapp.job"))[2].endswith(" s done")
 
@@ -52,7 +52,7 @@ def test_the_dry_run_shows_the_tree(settings):
         "│       └── testapp_line: 4 to delete",
         "├── 1 would stay: testapp.Invoice.job",
     ]
-    assert "set-based deletes" in output
+    assert "with its related rows" in output
     assert "testapp.Mention.nulled: 1 to change" in output
     assert (left(m.Job), m.Mention.objects.get().nulled.n) == ([0, 1], 0)
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import django_retention
 from django_retention import prune, register, reserve
 from django_retention.checks import check_start_up
-from django_retention.config.faults import Code, Faults
+from django_retention.config.errors import Code, ConfigErrors
 from django_retention.config.options import ARGUMENT_READERS
 from django_retention.config.policies import READERS
 from django_retention.config.settings import read_options, read_policies, standing_policies
@@ -117,7 +117,7 @@ def test_settings_as_people_type_them_read_like_clean_ones(settings):
     }
     settings.RETENTION = {" Background_Tasks": {"jobRuns": typed}}
     assert found() == []
-    (read,) = read_policies(Faults())
+    (read,) = read_policies(ConfigErrors())
     assert (read.name, read.max_age.days, read.batch_size, read.signals) == (
         "backgroundTasks.job_runs", 30, 500, False,
     )  # fmt: skip
@@ -132,7 +132,7 @@ def test_values_from_an_env_file(settings, tmp_path):
     env.read_env(tmp_path / ".env")
     settings.RETENTION, settings.RETENTION_OPTIONS = env.json("JSON"), env.dict("OPTIONS")
     assert found() == []
-    (read,), options = read_policies(Faults()), read_options(Faults())
+    (read,), options = read_policies(ConfigErrors()), read_options(ConfigErrors())
     assert (read.max_age.days, read.batch_size) == (7, 50)
     assert (options.max_rows, str(options.window), options.enabled) == (500, "22:00-06:00", False)
     assert (options.grace.days, options.max_duration.seconds) == (2, 600)
@@ -211,7 +211,7 @@ ANYTHING = st.recursive(
 @hypothesis_settings(derandomize=True, max_examples=400, deadline=None)
 @given(st.dictionaries(NAMES, ANYTHING, max_size=2), ANYTHING)
 def test_any_setting_is_a_policy_or_a_fault(options, anything):
-    faults = Faults()
+    faults = ConfigErrors()
     assert len(read_policies(faults, event(**options))) == 1 or any(faults)
     for raw in (anything, {"testapp": anything}, {"testapp": {"Event": anything}}):
         read_policies(faults, raw, only=anything)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from django_retention.config.durations import LONGEST, format_duration, parse_age, parse_duration
-from django_retention.config.faults import Refusal
+from django_retention.config.errors import ConfigError
 from django_retention.config.windows import parse_window
 
 
@@ -41,7 +41,7 @@ def test_accepted(written, hours):
     ids=lambda value: str(value)[:20],
 )  # fmt: skip
 def test_refused_with_what_to_write(written, hint):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(ConfigError) as refusal:
         parse_duration(written)
     assert hint in refusal.value.hint
 
@@ -73,7 +73,7 @@ def test_minutes_are_printed_as_an_age_may_be_written():
     ],
 )
 def test_an_ambiguous_age_is_refused_with_ages_that_are_accepted(written, offered):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(ConfigError) as refusal:
         parse_age(written)
     assert re.findall('"(.+?)"', refusal.value.hint) == offered
     assert all(map(parse_age, offered))
@@ -85,7 +85,7 @@ def test_the_days_offered_for_months_are_the_longest_that_they_can_be(months):
         return date(2020 + month // 12, month % 12 + 1, 1)
 
     longest = max(first_day(start + months) - first_day(start) for start in range(96))
-    with pytest.raises(Refusal, match=f'"{longest.days}d"'):
+    with pytest.raises(ConfigError, match=f'"{longest.days}d"'):
         parse_age(f"{months} months")
 
 
@@ -97,9 +97,9 @@ def test_the_days_offered_for_months_are_the_longest_that_they_can_be(months):
 )
 def test_anything_is_a_value_or_a_refusal(value):
     for parse in (parse_duration, parse_age):
-        with suppress(Refusal):
+        with suppress(ConfigError):
             assert timedelta(0) <= parse(value) <= LONGEST
-    with suppress(Refusal):
+    with suppress(ConfigError):
         window = parse_window(value)
         assert window.opens in window
 
@@ -108,5 +108,5 @@ def test_anything_is_a_value_or_a_refusal(value):
     "written", ["22-6", "22:00", "10:00-10:00", "25:00-06:00", "24:30-01:00", 5]
 )
 def test_a_wrong_window_is_refused(written):
-    with pytest.raises(Refusal, match="00"):
+    with pytest.raises(ConfigError, match="00"):
         parse_window(written)

@@ -9,7 +9,7 @@ from django.db import connection
 from django_retention.backends import backend_for
 from django_retention.backends.sql.dialect import Sql
 from django_retention.backends.sql.store import SqlStore
-from django_retention.plan.relations import table_of
+from django_retention.plan.edges import table_of
 from tests.core.helpers import fill, left, policy, sql
 from tests.testapp.models import Event
 

@@ -8,8 +8,8 @@ from django.db import connection, models
 from django.db.models.signals import post_delete, pre_delete
 
 from django_retention import PruneError, prune
-from django_retention.backends.rows import capacity, collector, pruner, receivers
 from django_retention.models import Hold
+from django_retention.rows import collector, pruner, receivers
 from tests.core.helpers import (
     ago,
     connected,
@@ -64,7 +64,7 @@ def test_a_timeout_halves_the_batch_down_to_the_parent_at_fault(slow, as_units):
 
 @pytest.mark.databases("postgresql", exclude=["pgbouncer"])
 def test_a_limit_that_no_row_can_meet_fails_the_table(slow, monkeypatch):
-    monkeypatch.setattr(capacity, "MOST_TOO_LARGE_IN_A_ROW", 2)
+    monkeypatch.setattr(pruner, "MOST_TOO_LARGE_IN_A_ROW", 2)
     fill(m.Event, 3)
     slow(m.Event, ">= 0")
     with pytest.raises(PruneError, match="statement timeout"):
@@ -89,7 +89,7 @@ def test_a_full_binary_log_cache_does_the_same():
 
 @pytest.mark.parametrize("one_unit", [False, True])
 def test_wide_rows_are_loaded_a_few_at_a_time(monkeypatch, raw_table, model_for, one_unit):  # noqa: F811
-    for module in (collector, pruner, receivers):
+    for module in (collector, receivers):
         monkeypatch.setattr(module, "MOST_BYTES", 2**20)
     text = "longtext" if connection.vendor == "mysql" else "text"
     time = {"postgresql": "timestamptz"}.get(connection.vendor, "datetime")

@@ -2,7 +2,7 @@ import pytest
 from django.db import connection, transaction
 
 from django_retention.backends import backend_for
-from django_retention.plan.relations import table_of
+from django_retention.plan.edges import table_of
 from tests.core.helpers import after_each_batch, left, once, policy, prune_root, sql
 from tests.testapp import models as m
 

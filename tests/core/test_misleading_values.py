@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from django_retention import PruneError, prune, register
 from django_retention.config.durations import parse_duration
-from django_retention.config.faults import Refusal
+from django_retention.config.errors import ConfigError
 from tests.core.helpers import ago, fill, labels, left, policy, prune_root, sql
 from tests.testapp import models as m
 
@@ -44,7 +44,7 @@ def test_a_proxy_that_shows_some_rows_is_not_taken_for_its_whole_table():
 
 @pytest.mark.parametrize("written", ["3.650d", "1.095 days", "86.400s", "1.440m"])
 def test_a_dot_between_thousands_is_not_taken_for_a_fraction(written):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(ConfigError) as refusal:
         parse_duration(written)
     assert written.partition(" ")[0].replace(".", "") in refusal.value.hint
 

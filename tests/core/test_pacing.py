@@ -5,10 +5,10 @@ import pytest
 import time_machine
 
 from django_retention import PruneError, prune
-from django_retention.config.faults import Faults
+from django_retention.config.errors import ConfigErrors
 from django_retention.config.options import Options
 from django_retention.config.settings import read_policies
-from django_retention.engine.sizing import TARGET_SECONDS, BatchSize
+from django_retention.engine.limits import TARGET_SECONDS, BatchSize
 from tests.core.helpers import after_each_batch, fill, left, policy, prune_root
 from tests.testapp import models as m
 
@@ -69,7 +69,7 @@ def test_lag_that_cannot_be_read_is_an_error():
 
 
 def test_auto_grows_gently_and_shrinks_at_once():
-    (auto,) = read_policies(Faults(), policy(m.Event, batch_size=" Auto "))
+    (auto,) = read_policies(ConfigErrors(), policy(m.Event, batch_size=" Auto "))
     size = BatchSize(auto, Options())
     first = size.rows
     size.learn(first, TARGET_SECONDS / 100)
@@ -81,7 +81,7 @@ def test_auto_grows_gently_and_shrinks_at_once():
 
 
 def settled(seconds_for, exclusive=False):
-    (auto,) = read_policies(Faults(), policy(m.Event, batch_size="auto"))
+    (auto,) = read_policies(ConfigErrors(), policy(m.Event, batch_size="auto"))
     size = BatchSize(auto, Options())
     for _ in range(60):
         seconds = seconds_for(size.rows)

@@ -6,8 +6,8 @@ from django.db import transaction
 from django.db.models import signals
 
 from django_retention import PruneError, prune
-from django_retention.backends.rows import pruner, receivers
-from django_retention.backends.rows.store import Store
+from django_retention.rows import collector, receivers
+from django_retention.rows.store import Store
 from tests.core.helpers import ago, connected, counts, fill, left, policy, prune_root
 from tests.core.test_units import ORDER_CASCADE, job_policy, jobs
 from tests.testapp import models as m
@@ -91,7 +91,7 @@ def test_no_signals_when_switched_off_or_in_a_dry_run(options, arguments):
 
 def test_a_unit_too_large_to_keep_in_memory_still_gets_every_signal(monkeypatch):
     monkeypatch.setattr(Store, "most_loaded", lambda *_args: 4)
-    for module in (receivers, pruner):
+    for module in (collector, receivers):
         monkeypatch.setattr(module, "MOST_LOADED", 5)
     jobs(2, steps=1, lines=30)
     with listening(sender=m.Line) as heard:

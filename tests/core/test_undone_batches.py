@@ -7,7 +7,7 @@ from django.db import DatabaseError, connection, transaction
 from django.db.models.signals import post_delete
 
 from django_retention import PruneError, prune
-from django_retention.backends.base import Busy
+from django_retention.rows.store import Busy
 from tests.core.helpers import (
     after_each_batch,
     ago,

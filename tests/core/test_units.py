@@ -4,7 +4,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Exists, OuterRef, Q
 
 from django_retention import Companion, prune, register
-from django_retention.backends.rows import pruner
+from django_retention.rows import collector
 from tests.core.helpers import (
     after_each_batch,
     ago,
@@ -95,7 +95,7 @@ def test_rows_freed_by_the_call_itself_go_in_that_call(dry_run):
 
 
 def test_batches_shrink_for_large_units_and_a_huge_one_goes_whole(monkeypatch):
-    monkeypatch.setattr(pruner, "MOST_DESCENDANTS", 30)
+    monkeypatch.setattr(collector, "MOST_DESCENDANTS", 30)
     jobs(20)
     m.Line.objects.bulk_create(m.Line(step=m.Step.objects.first()) for _ in range(100))
     with after_each_batch() as sizes:

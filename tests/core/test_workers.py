@@ -1,7 +1,6 @@
 import threading
 import time
 from contextlib import ExitStack
-from types import SimpleNamespace
 
 import pytest
 from django.db import connection
@@ -9,7 +8,7 @@ from django.db.models.signals import post_delete
 
 from django_retention import PruneError, prune
 from django_retention.config.options import Options
-from django_retention.engine.budget import Budget
+from django_retention.engine.limits import Budget
 from tests.core.helpers import after_each_batch, connected, counts, fill, left, policy, prune_root
 from tests.core.test_units import job_policy, jobs
 from tests.testapp import models as m
@@ -86,10 +85,9 @@ def test_an_error_reaches_every_worker():
 
 
 def test_a_reservation_that_ends_meanwhile_never_makes_a_negative_batch(monkeypatch):
-    job = SimpleNamespace(parents=0, batches=0)
-    budget, used_up = Budget(job, Options(max_rows=13)), Budget.used_up.fget
+    budget, used_up = Budget(Options(max_rows=13)), Budget.used_up.fget
     reservation = ExitStack()
-    job.parents = reservation.enter_context(budget.reserve(10))  # counted, and still reserved
+    budget.count(reservation.enter_context(budget.reserve(10)))  # counted, and still reserved
     ending = threading.Thread(target=reservation.close)
 
     def end_it_first(self):

@@ -2,7 +2,7 @@ import json
 from contextlib import contextmanager
 from threading import Event
 
-from django_retention.config.faults import Faults
+from django_retention.config.errors import ConfigErrors
 from django_retention.config.settings import read_policies
 from django_retention.models import PruneRun, TableRun
 from tests.core.helpers import after_each_batch, once, prune_root
@@ -10,7 +10,7 @@ from tests.servers.process import wait_until
 
 
 def parsed(retention):
-    faults = Faults()
+    faults = ConfigErrors()
     [policy] = read_policies(faults, retention)
     faults.raise_if_any()
     return policy

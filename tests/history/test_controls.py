@@ -3,10 +3,10 @@ import threading
 import pytest
 
 from django_retention import prune
-from django_retention.backends.rows.pruner import RowPruner
 from django_retention.history import controls
 from django_retention.history.reading import recent_runs
 from django_retention.models import Outcome, PruneRun
+from django_retention.rows.pruner import RowPruner
 from tests.core.helpers import after_each_batch, fill, labels, left, once, policy, prune_root
 from tests.history.helpers import both, in_progress, parsed, result_of, stuck_after_first_batch
 from tests.servers.process import wait_until

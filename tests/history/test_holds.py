@@ -10,7 +10,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from django_retention import PruneError, prune
-from django_retention.engine.pacing import Replicas
+from django_retention.engine.limits import Replicas
 from django_retention.history import changes
 from django_retention.models import Hold, PruneRun
 from tests.core.helpers import after_each_batch, ago, fill, labels, left, once, policy, prune_root

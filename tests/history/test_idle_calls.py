@@ -9,7 +9,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_retention import PruneError, prune
 from django_retention.api import execute
-from django_retention.engine.run import Watcher
+from django_retention.engine.hooks import Observer
 from django_retention.history import changes
 from django_retention.history.reading import recent_runs
 from django_retention.models import Hold, Outcome, PruneRun, TableRun
@@ -68,8 +68,8 @@ def test_an_idle_table_is_recorded_while_a_busy_one_runs(other):
 
 
 def test_a_hold_placed_before_the_run_was_recorded_applies(monkeypatch):
-    class Placing(Watcher):
-        def admit(self, job):
+    class Placing(Observer):
+        def table_reached(self, table):
             # As another process would, which this one does not hear of.
             Hold(model="testapp.Event", match={"n": 1}, reason="case").save_base()
 
@@ -80,7 +80,7 @@ def test_a_hold_placed_before_the_run_was_recorded_applies(monkeypatch):
 
 
 def test_a_call_that_breaks_off_before_its_tables_is_not_done():
-    class Broken(Watcher):
+    class Broken(Observer):
         def run_started(self, run):
             raise KeyboardInterrupt
 

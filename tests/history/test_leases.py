@@ -9,9 +9,9 @@ from django.db import connection
 from django.utils import timezone
 
 from django_retention import prune, register
-from django_retention.backends.rows.pruner import RowPruner
 from django_retention.history.reading import recent_runs
 from django_retention.models import Outcome, PruneRun, TableRun
+from django_retention.rows.pruner import RowPruner
 from tests.core.helpers import OtherClient, after_each_batch, fill, left, once, policy, prune_root
 from tests.history.helpers import (
     both,

@@ -9,7 +9,6 @@ from django.db.models.signals import post_delete
 
 from django_retention import aprune, prune
 from django_retention.api import execute
-from django_retention.engine import handler
 from django_retention.status import measuring
 from django_retention.status.report import COMMAND, build_report
 from tests.core.helpers import after_each_batch, connected, fill, left, once, policy, sql
@@ -29,7 +28,7 @@ CLEAN = ('"$user", public', "none")
 
 @pytest.fixture(autouse=True)
 def rows(transactional_db, monkeypatch):
-    monkeypatch.setattr(handler, "SECONDS_ALONE", 0)
+    monkeypatch.setattr("django_retention.engine.table.SECONDS_ALONE", 0)
     for model in Event, Indexed:
         fill(model, old=40)
 

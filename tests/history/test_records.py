@@ -12,7 +12,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_retention import prune
 from django_retention.api import execute
-from django_retention.engine.run import Watcher
+from django_retention.engine.hooks import Observer
 from django_retention.history import Origin
 from django_retention.history.reading import live_runs, recent_runs
 from django_retention.models import Hold, Outcome, PruneRun, TableRun
@@ -64,11 +64,11 @@ def test_the_backlog_of_each_run_shows_it_catching_up():
     records = recent_runs(parsed(policy(Event)))[::-1]
     assert [(each.parents, each.remaining) for each in records] == [(4, 6), (4, 2), (2, 0)]
     assert [each.state for each in records] == ["partial", "partial", "done"]
-    assert records[0].explanation == "reached max_rows"
+    assert records[0].explanation == "stopped at its row limit"
 
 
 def test_a_failure_is_recorded_whatever_its_text():
-    class Failing(Watcher):
+    class Failing(Observer):
         def table_started(self, job):
             if job.policy.model is Event:
                 raise ValueError("no \0 \ud800 é" + "x" * 11_000)

@@ -17,8 +17,7 @@ from django.db.models.signals import post_delete
 from django_retention import PruneError, aprune, prune
 from django_retention.api import execute
 from django_retention.backends.choices import choices_here, routes_to
-from django_retention.engine import handler
-from django_retention.engine.run import Watcher
+from django_retention.engine.hooks import Observer
 from django_retention.history import controls
 from django_retention.models import Hold, TableRun
 from django_retention.status.report import COMMAND, build_report
@@ -75,7 +74,7 @@ def remaining(model=Event):
 @pytest.fixture(autouse=True)
 def acme(transactional_db, monkeypatch):
     """A twin of two tables and of the history, with the same rows."""
-    monkeypatch.setattr(handler, "SECONDS_ALONE", 0)
+    monkeypatch.setattr("django_retention.engine.table.SECONDS_ALONE", 0)
     for model in Event, Indexed:
         fill(model, old=ROWS)
     is_postgresql = connection.vendor == "postgresql"
@@ -306,7 +305,7 @@ def test_the_heartbeat_hears_a_stop_in_the_callers_schema(other):
         other.run(lambda: (go_to(ACME), controls.request_stop()))
         wait_until(runs[0].cancel.is_set, "the heartbeat's thread")
 
-    class Noting(Watcher):
+    class Noting(Observer):
         def run_started(self, run):
             runs.append(run)
 

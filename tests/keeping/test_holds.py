@@ -5,7 +5,7 @@ from django.core.exceptions import ValidationError
 from django.db import connection, models
 
 from django_retention import PruneError, prune
-from django_retention.history import guards
+from django_retention.holds import guards
 from django_retention.models import Hold
 from tests.core.helpers import ago, fill, labels, left, policy, prune_root, sql
 from tests.keeping.helpers import JOBS, ORDERS, hold, sql_only, together

@@ -8,7 +8,7 @@ from django.db import connections
 from django.db.models import Q, signals
 
 from django_retention import PruneError, prune, register
-from django_retention.config.faults import Faults
+from django_retention.config.errors import ConfigErrors
 from django_retention.config.settings import read_policies
 from django_retention.history import controls
 from django_retention.models import Hold, Pause
@@ -248,7 +248,7 @@ def test_a_table_whose_index_cannot_be_removed_does_not_show_as_stopped(settings
 @pytest.mark.usefixtures("in_place")
 @pytest.mark.parametrize("everything", [True, False])
 def test_a_pause_removes_it_at_once(everything):
-    which = None if everything else read_policies(Faults())[0]
+    which = None if everything else read_policies(ConfigErrors())[0]
     controls.pause(which)
     assert ttl_ages(m.Event) == []
     assert (prune_root(None).reason, ttl_ages(m.Event)) == ("paused", [])

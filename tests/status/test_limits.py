@@ -8,9 +8,9 @@ from django.db.models import BooleanField, Q
 from django.db.models.expressions import RawSQL
 
 from django_retention import prune
+from django_retention.backends import backend_for
 from django_retention.config.settings import standing_policies
 from django_retention.status import measuring
-from django_retention.status.databases import inspector_for
 from django_retention.status.report import PAGE, build_report
 from tests.core.helpers import fill, policy, sql
 from tests.status.helpers import complaint, policies, statuses
@@ -92,7 +92,7 @@ def test_no_limit_is_left_behind(settings):
         fill(Event, old=2)
         assert statuses()[0]["backlog"] == 2
         assert sql(SETTINGS[connection.vendor]) == before
-        with inspector_for("default").time_limit(0.123):
+        with backend_for("default").inspector().time_limit(0.123):
             assert sql(SETTINGS[connection.vendor]) != before
     assert Event.objects.count() == 2
 

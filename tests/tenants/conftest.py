@@ -1,7 +1,6 @@
 import pytest
 from django.db import connection
 
-from django_retention.engine import handler
 from tests.core.conftest import other  # noqa: F401
 from tests.core.helpers import sql
 from tests.tenants.helpers import ROWS, SCHEMAS
@@ -20,7 +19,7 @@ def schemas(django_db_setup, django_db_blocker):
 @pytest.fixture(autouse=True)
 def tenants(schemas, transactional_db, monkeypatch):
     """Each schema has the same expired sessions."""
-    monkeypatch.setattr(handler, "SECONDS_ALONE", 0)
+    monkeypatch.setattr("django_retention.engine.table.SECONDS_ALONE", 0)
     customers = Customer.objects.bulk_create(Customer(schema_name=name) for name in SCHEMAS)
     Domain.objects.bulk_create(Domain(tenant=c, domain=f"{c.schema_name}.test") for c in customers)
     for name in SCHEMAS:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
 from django.core.checks import CheckMessage
 from django.db import DatabaseError
@@ -11,24 +12,29 @@ from django.utils.translation import gettext as _
 from pymongo.errors import PyMongoError
 
 from django_retention.backends import strategy_refusal
-from django_retention.backends.base import Backend, Pruner
+from django_retention.backends.base import Backend
 from django_retention.backends.mongodb import checks
 from django_retention.backends.mongodb.conditions import translate
-from django_retention.backends.mongodb.pruner import MongoPruner
+from django_retention.backends.mongodb.inspector import MongoDBInspector
 from django_retention.backends.mongodb.replicas import replica_lag
 from django_retention.backends.mongodb.server import Server, translating_errors
 from django_retention.backends.mongodb.standalone import StandalonePruner
 from django_retention.backends.mongodb.store import MongoStore
 from django_retention.backends.mongodb.ttl import TtlPruner
 from django_retention.backends.mongodb.ttl_audit import loosen, our_indexes
-from django_retention.backends.rehearsal import Rehearsal
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.config.policies import Policy
 from django_retention.plan.graph import ForeignKey, Table
 from django_retention.plan.plans import Plan
+from django_retention.rows.base import Pruner, Setup
+from django_retention.rows.pruner import RowPruner
+
+if TYPE_CHECKING:
+    from django_retention.backends.records import Records
 
 
 class MongoDB(Backend):
+    has_ttl_indexes = True
     is_schemaless = True
 
     def check_can_commit(self) -> None:
@@ -36,7 +42,7 @@ class MongoDB(Backend):
         if getattr(self.connection, "in_atomic_block_mongo", False):
             message = _("`%s` is inside a transaction, where batches cannot commit one by one.")
             hint = _("Prune outside atomic(), or from transaction.on_commit().")
-            raise Refusal(Code.TRANSACTION, message % self.connection.alias, hint)
+            raise ConfigError(Code.TRANSACTION, message % self.connection.alias, hint)
 
     def recover(self) -> None:
         """pymongo replaces broken connections by itself."""
@@ -98,11 +104,19 @@ class MongoDB(Backend):
     def loosen_ttl_indexes(self, *, dry_run: bool = False) -> list[str]:
         return loosen(self.connection.alias, dry_run=dry_run)
 
-    def pruner(self, plan: Plan, rehearsal: Rehearsal | None) -> Pruner:
+    def records(self) -> "Records":
+        from django_retention.backends.mongodb.records import MongoRecords
+
+        return MongoRecords(self)
+
+    def inspector(self) -> MongoDBInspector:
+        return MongoDBInspector(self)
+
+    def pruner(self, plan: Plan, setup: Setup) -> Pruner:
         if plan.policy.strategy not in {"rows", "ttl"}:
             raise strategy_refusal(plan.policy.strategy, "MongoDB")
-        store = MongoStore(Server(self.connection), plan)
+        store = MongoStore(Server(self.connection), plan, dry_run=bool(setup.dry_run))
         if plan.policy.strategy == "ttl" and not plan.policy.one_off:
-            return TtlPruner(plan, store, rehearsal)
-        kind = MongoPruner if store.server.has_transactions else StandalonePruner
-        return kind(plan, store, rehearsal)
+            return TtlPruner(plan, store, setup)
+        kind = RowPruner if store.server.has_transactions else StandalonePruner
+        return kind(plan, store, setup)

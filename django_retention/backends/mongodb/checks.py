@@ -11,7 +11,7 @@ from django_retention.backends.mongodb.indexes import rival_ttl_notices
 from django_retention.backends.mongodb.server import Server
 from django_retention.backends.mongodb.ttl import TtlIndex
 from django_retention.backends.mongodb.ttl_audit import too_strict
-from django_retention.config.faults import Code
+from django_retention.config.errors import Code
 from django_retention.config.filters import resolve_filter
 from django_retention.config.policies import Policy
 

@@ -14,10 +14,10 @@ from django.db.models.sql.where import NothingNode, WhereNode
 from django.utils.translation import gettext as _
 
 from django_retention.backends.mongodb.server import Document
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.config.policies import Policy
 from django_retention.config.tables import concrete
-from django_retention.plan.relations import column_of
+from django_retention.plan.edges import column_of
 
 NOTHING: Document = {"_id": {"$in": []}}
 COMPARISONS = {"exact": "$eq", "gt": "$gt", "gte": "$gte", "lt": "$lt", "lte": "$lte"}
@@ -47,7 +47,7 @@ def anchor_column(policy: Policy, connection: Any) -> str:
     if concrete(policy.anchor.model) is not concrete(policy.model):
         message = _("`%s` is inherited, so MongoDB keeps it in another collection.")
         hint = _("Give the policy to %s.") % policy.anchor.model._meta.label
-        raise Refusal(Code.ANCHOR, message % policy.anchor.name, hint)
+        raise ConfigError(Code.ANCHOR, message % policy.anchor.name, hint)
     return column_of(policy.anchor, connection)
 
 
@@ -150,8 +150,8 @@ class _Translator:
         return found
 
 
-def _refusal(cause: str) -> Refusal:
-    return Refusal(
+def _refusal(cause: str) -> ConfigError:
+    return ConfigError(
         Code.FILTER,
         _("MongoDB cannot check this condition exactly as it deletes: %s.") % cause,
         _("Compare the document's own fields with plain values."),

@@ -5,7 +5,6 @@ from typing import Any
 
 from pymongo import errors
 
-from django_retention.backends.base import Busy
 from django_retention.backends.mongodb.conditions import all_of
 from django_retention.backends.mongodb.server import (
     ATTEMPTS,
@@ -14,6 +13,7 @@ from django_retention.backends.mongodb.server import (
     is_failover,
     unknown_outcome,
 )
+from django_retention.rows.store import Busy
 
 TIME_LIMIT_EXCEEDED = 50
 WRITE_CONCERN_TIMEOUT = 64  # the primary has deleted, but too few members have said so

@@ -6,15 +6,14 @@ from typing import Any
 
 from django.db.models import Model, Q, QuerySet
 
-from django_retention.backends.base import Busy
 from django_retention.backends.mongodb.conditions import all_of
 from django_retention.backends.mongodb.deleting import delete_ids
 from django_retention.backends.mongodb.server import Document, Server, translating_errors
 from django_retention.backends.mongodb.values import hashable, stored
-from django_retention.backends.rows.generic import generic_references, generic_referents
-from django_retention.backends.rows.store import Key, Lock, Match, Row, Store
+from django_retention.plan.edges import column_of
 from django_retention.plan.graph import Edge, Table
-from django_retention.plan.relations import column_of
+from django_retention.rows.generic import generic_references, generic_referents
+from django_retention.rows.store import Busy, Key, Lock, Match, Row, Store
 
 MOST_VALUES = 10_000  # in one command, which can hold 16 MB
 # TransactionTooLarge, TransactionExceededLifetimeLimitSeconds and TransactionTooLargeForCache.

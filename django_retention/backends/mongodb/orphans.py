@@ -11,12 +11,12 @@ from django_retention.backends.mongodb.conditions import all_of
 from django_retention.backends.mongodb.server import Document, translating_errors
 from django_retention.backends.mongodb.store import MongoStore
 from django_retention.backends.mongodb.values import hashable, stored
-from django_retention.backends.rows.ancestry import kept_by
-from django_retention.backends.rows.store import Key, Match, Row
-from django_retention.backends.rows.units import Units
 from django_retention.plan.expiry import current_time
 from django_retention.plan.graph import Action, Edge, Table
-from django_retention.plan.guards import Guard, Inherited, KeepLast
+from django_retention.plan.guards import Guard, Inherited, KeepLast, NotDue
+from django_retention.rows.ancestry import kept_by
+from django_retention.rows.store import Key, Match, Row
+from django_retention.rows.units import Units
 
 JOURNAL = Table("django_retention_unfinished")
 MOST_NOTED = 1000
@@ -90,6 +90,7 @@ class Removal:
             for guard in self.guards
             # These read other documents, so no delete can recheck them.
             if guard.table == table and not isinstance(guard, KeepLast | Inherited)
+            if not (isinstance(guard, NotDue) and guard.exempt)
         ]
         recheck = all_of(recheck, {"$nor": held} if held else {})
         for start in range(0, len(rows), MOST_NOTED):

@@ -8,9 +8,9 @@ from django_retention.backends.mongodb.conditions import all_of
 from django_retention.backends.mongodb.documents import Documents
 from django_retention.backends.mongodb.server import Document
 from django_retention.backends.mongodb.values import hashable, stored
-from django_retention.backends.rows.store import Key, Match, Row
-from django_retention.plan.plans import KeepLast
-from django_retention.plan.relations import column_of
+from django_retention.plan.edges import column_of
+from django_retention.plan.guards import KeepLast
+from django_retention.rows.store import Key, Match, Row
 
 # Up to this size, reading groups whole is quicker than asking about each.
 SMALL_GROUP = 50

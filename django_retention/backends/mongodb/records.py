@@ -18,9 +18,9 @@ from django_retention.backends.base import Backend
 from django_retention.backends.mongodb.server import Document, Server, translating_errors
 from django_retention.backends.mongodb.values import hashable
 from django_retention.backends.records import Dump, Found, Record, Records
-from django_retention.backends.rows.store import Match, Row, Store
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.graph import Table
+from django_retention.rows.store import Match, Row, Store
 
 # Holds the document's bytes, where its JSON could be read as something else: a key of the user's
 # that is named `$date`, say.
@@ -78,7 +78,7 @@ class MongoRecords(Records):
         if not self._server.has_transactions:
             message = _("`%s` is a standalone server, which cannot keep a unit whole.")
             hint = _("Run MongoDB as a replica set. One member is enough.")
-            raise Refusal(Code.DATABASE, message % self.connection.alias, hint)
+            raise ConfigError(Code.DATABASE, message % self.connection.alias, hint)
         return nullcontext()
 
     def transaction(

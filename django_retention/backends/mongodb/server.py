@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from pymongo import ReadPreference, WriteConcern, errors
 from pymongo.read_concern import ReadConcern
 
-from django_retention.backends.base import Busy
+from django_retention.rows.store import Busy
 
 Document = dict[str, Any]
 

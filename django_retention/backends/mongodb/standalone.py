@@ -2,63 +2,36 @@
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
+from typing import cast
 
 from django.utils.translation import gettext as _
 
-from django_retention.backends.base import Batch, FailedAfterCommit, Outlook
 from django_retention.backends.mongodb.orphans import Note, Removal, unfinished
-from django_retention.backends.mongodb.pruner import MongoPruner
-from django_retention.backends.rows.claiming import Claim, claim_units
-from django_retention.backends.rows.collector import Collector
-from django_retention.backends.rows.receivers import ReceiverError, Receivers
-from django_retention.backends.rows.store import Key
-from django_retention.backends.rows.units import Units
-from django_retention.config.faults import Code, Refusal
+from django_retention.backends.mongodb.store import MongoStore
+from django_retention.config.errors import Code, ConfigError
+from django_retention.rows.actions import UnitAction
+from django_retention.rows.base import Batch, FailedAfterCommit, SearchResult
+from django_retention.rows.collector import Claim, Collector
+from django_retention.rows.pruner import RowPruner
+from django_retention.rows.receivers import ReceiverError, Receivers
+from django_retention.rows.store import Key
+from django_retention.rows.units import Units
 
 
-class StandalonePruner(MongoPruner):
+class TopDownDelete(UnitAction):
     @property
-    def path(self) -> str:
+    def description(self) -> str:
         if not self.plan.graph.edges:
-            return super().path
-        return _("Units, parents first, since a standalone MongoDB has no transactions.")
+            return super().description
+        return _("Deletes parents first, since a standalone MongoDB has no transactions.")
 
-    @cached_property
-    def _unfinished(self) -> deque[Note]:
-        resumes = self.plan.graph.edges and not self._rehearsal
-        return deque(unfinished(self.store) if resumes else ())
-
-    def verify(self) -> None:
-        super().verify()
-        if self.plan.policy.archive or self.plan.policy.delete_files:
-            raise Refusal(
-                Code.DATABASE,
-                _("`archive` and `delete_files` need transactions, and `%s` is standalone.")
-                % self.plan.alias,
-                _("Run MongoDB as a replica set. One member is enough."),
-            )
-
-    def is_idle(self) -> bool:
-        # `_unfinished` may be read only under the lease, or it could be a live runner's.
-        return not self.plan.graph.edges and super().is_idle()
-
-    def look(self, limit: int) -> Outlook:
-        return Outlook.READY if self._unfinished else super().look(limit)
-
-    def delete(self, limit: int, allowance: int | None) -> Batch:
-        if not self._unfinished:
-            return super().delete(limit, allowance)
-        removal = Removal(self.store, self._guards, notes=deque([self._unfinished[0]]))
-        batch = _counting(removal, removal.finish)
-        self._unfinished.popleft()
-        return batch
-
-    def _commit_units(self, collector: Collector, keys: list[Key]) -> tuple[Claim, Batch]:
-        claim = claim_units(collector, keys)
-        removal = Removal(self.store, self._guards)
+    def _run(self, collector: Collector, keys: list[Key]) -> tuple[Claim, Batch]:
+        claim = collector.claim(keys)
+        removal = Removal(cast("MongoStore", collector.store), collector.guards)
         batch = _counting(removal, lambda: self._remove_top_down(claim.units, removal))
-        return Claim(claim.units, claim.kept), batch  # nothing can be locked here
+        return replace(claim, locked=0), batch  # nothing can be locked here
 
     def _remove_top_down(self, units: Units, removal: Removal) -> None:
         layers = [(table, list(units.rows[table])) for table in self.plan.graph.tables]
@@ -72,17 +45,53 @@ class StandalonePruner(MongoPruner):
         ]
         removal.remove_parents([units.rows[self.plan.graph.root][key] for key in units.parents])
         removal.finish()
-        stayed = self.store.expired(units.parents) if loaded else []
+        stayed = units.store.expired(units.parents) if loaded else []
         for table, instances in loaded:
             match = units.by_key(table)
-            alive = {each.pk for each in self.store.queryset(self.plan.receivers[table], match)}
+            alive = {each.pk for each in units.store.queryset(self.plan.receivers[table], match)}
             try:
                 receivers.after(table, [each for each in instances if each.pk not in alive])
             except ReceiverError as error:  # whose message says that the batch was undone
                 raise error.__cause__ or error from None
-        if loaded and set(self.store.expired(units.parents)).difference(stayed):
+        if loaded and set(units.store.expired(units.parents)).difference(stayed):
             # It would be found, deleted and counted again, for ever.
             raise ReceiverError(_("A delete receiver put a row back."))
+
+
+class StandalonePruner(RowPruner):
+    cascade_delete = TopDownDelete
+
+    @cached_property
+    def _unfinished(self) -> deque[Note]:
+        resumes = self.plan.graph.edges and not self.setup.dry_run
+        return deque(unfinished(cast("MongoStore", self.store)) if resumes else ())
+
+    def verify(self) -> None:
+        super().verify()
+        if self.plan.policy.archive or self.plan.policy.delete_files:
+            raise ConfigError(
+                Code.DATABASE,
+                _("`archive` and `delete_files` need transactions, and `%s` is standalone.")
+                % self.plan.alias,
+                _("Run MongoDB as a replica set. One member is enough."),
+            )
+
+    def is_idle(self) -> bool:
+        # `_unfinished` may be read only under the lease, or it could be a live runner's.
+        return not self.plan.graph.edges and super().is_idle()
+
+    def find_batch(self, limit: int) -> SearchResult:
+        return SearchResult.READY if self._unfinished else super().find_batch(limit)
+
+    def run_batch(self, limit: int, allowance: int | None) -> Batch:
+        if not self._unfinished:
+            return super().run_batch(limit, allowance)
+        self.refresh_holds()
+        store = cast("MongoStore", self.store)
+        removal = Removal(store, self._collector.guards, notes=deque([self._unfinished[0]]))
+        batch = _counting(removal, removal.finish)
+        self._unfinished.popleft()
+        return batch
 
 
 def _counting(removal: Removal, work: Callable[[], None]) -> Batch:

@@ -6,10 +6,9 @@ from threading import Event
 from typing import Any
 
 from django.db import DatabaseError
-from django.db.models import Q
+from django.db.models import Model, Q
 from django.utils.translation import gettext as _
 
-from django_retention.backends.base import Estimate
 from django_retention.backends.mongodb import indexes
 from django_retention.backends.mongodb.conditions import (
     NOTHING,
@@ -22,12 +21,14 @@ from django_retention.backends.mongodb.documents import Documents
 from django_retention.backends.mongodb.ranking import Newest
 from django_retention.backends.mongodb.server import Document, Server, translating_errors
 from django_retention.backends.mongodb.values import stored
-from django_retention.backends.rows.store import Key, Row, Span
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.config.policies import Policy
+from django_retention.plan.edges import column_of, table_of
 from django_retention.plan.expiry import anchor_value, misfit_refusal
+from django_retention.plan.graph import Table
 from django_retention.plan.guards import Guard, Inherited, KeepLast, NotDue
 from django_retention.plan.plans import Plan
+from django_retention.rows.store import Estimate, Key, Match, Row, Span
 
 COUNTED_EXACTLY = 10_000
 SAMPLED = 500  # under 5% of a collection, or `$sample` would read it all
@@ -35,9 +36,10 @@ TYPES = {"date", "string", "number"}
 
 
 class MongoStore(Documents):
-    def __init__(self, server: Server, plan: Plan) -> None:
+    def __init__(self, server: Server, plan: Plan, *, dry_run: bool = False) -> None:
         super().__init__(server)
         self.plan = plan
+        self.dry_run = dry_run
         self.root = plan.graph.root
         self.anchor = anchor_column(plan.policy, self.connection)
         self._bound = plan.policy.anchor.get_db_prep_value(plan.expiry.bound, self.connection)
@@ -65,7 +67,7 @@ class MongoStore(Documents):
             if guard.is_narrowed:
                 message = _("MongoDB cannot rank %s by a filter on another collection.")
                 hint = _("Remove `filter`, or group by fields of the policy's own model.")
-                raise Refusal(Code.FILTER, message % guard.table.label, hint)
+                raise ConfigError(Code.FILTER, message % guard.table.label, hint)
             return {}
         # An anchor of another type might sort as the newest, and take a real one's place.
         typed = {anchor_column(policy, self.connection): {"$type": self._type_of(policy)}}
@@ -83,7 +85,7 @@ class MongoStore(Documents):
                 if entry["type"] != "collection" or entry["options"].get("capped"):
                     message = _("`%s` is not a plain table.")
                     hint = _("A view, a time series or a capped collection cannot be pruned.")
-                    raise Refusal(Code.TABLE, message % table.name, hint)
+                    raise ConfigError(Code.TABLE, message % table.name, hint)
         for guard in self.plan.guards:
             if not isinstance(guard, KeepLast | Inherited):
                 self.guard_condition(guard)
@@ -97,7 +99,6 @@ class MongoStore(Documents):
         return notices
 
     def has_undated(self) -> bool:
-        """Whether a document stays only because its anchor is a placeholder."""
         expiry = self.plan.expiry
         return self._first(self._translate(expiry.undated & expiry.filter)) is not None
 
@@ -168,10 +169,30 @@ class MongoStore(Documents):
     def guarded(self, guard: Guard, keys: Sequence[Key]) -> list[Key]:
         if isinstance(guard, KeepLast):
             newest = self._newest[guard]
-            if self.rehearsing:
+            if self.dry_run:
                 return [key for key in keys if key in newest.snapshot]
             return newest.among(keys)
-        return self.matching(guard.table, keys, self.guard_condition(guard))
+        kept = self.matching(guard.table, keys, self.guard_condition(guard))
+        if isinstance(guard, NotDue) and guard.exempt:
+            exempt = set(self._of_subclass(guard.table, kept, *guard.exempt))
+            return [key for key in kept if key not in exempt]
+        return kept
+
+    def _of_subclass(
+        self, table: Table, keys: Sequence[Key], model: type[Model], condition: Q
+    ) -> list[Key]:
+        """Those of the documents that are also rows of a subclass or proxy, and pass its filter."""
+        assert table.model is not None
+        ours, theirs = (column_of(each._meta.pk, self.connection) for each in (table.model, model))
+        rows = self.read(self.by_key(table, keys), ["_id", ours])
+        halves = Match(table_of(model), (theirs,), [row[1:] for row in rows])
+        passing = translate(self.connection, model, condition)
+        found = {
+            row
+            for among in self.conditions(halves)
+            for row in self.find(halves.table, all_of(among, passing), [theirs])
+        }
+        return [row[:1] for row in rows if row[1:] in found]
 
     def guard_condition(self, guard: Guard) -> Document:
         """Not for a ranking or an inherited guard, which read other documents."""

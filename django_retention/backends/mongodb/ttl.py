@@ -10,15 +10,12 @@ from typing import Any, Self
 from django.db.backends.utils import names_digest
 from django.utils.translation import gettext as _
 
-from django_retention.backends.base import Outlook
 from django_retention.backends.mongodb import indexes
 from django_retention.backends.mongodb.conditions import all_of, anchor_column, operators, translate
-from django_retention.backends.mongodb.pruner import MongoPruner
 from django_retention.backends.mongodb.server import Document
 from django_retention.backends.mongodb.store import MongoStore
-from django_retention.backends.rehearsal import Rehearsal
 from django_retention.config.durations import format_duration
-from django_retention.config.faults import Code, Refusal, listing
+from django_retention.config.errors import Code, ConfigError, listing
 from django_retention.config.policies import Policy
 from django_retention.plan.expiry import (
     anchor_value,
@@ -30,6 +27,8 @@ from django_retention.plan.expiry import (
 from django_retention.plan.plans import Plan
 from django_retention.plan.relations import build_graph
 from django_retention.plan.target import Target
+from django_retention.rows.base import SearchResult, Setup
+from django_retention.rows.pruner import RowPruner
 
 LONGEST_SECONDS = 2**31 - 1
 PARTIAL_OPERATORS = {"$and", "$or", "$eq", "$in", "$gt", "$gte", "$lt", "$lte", "$exists", "$type"}
@@ -98,9 +97,9 @@ def _real_dates(plan: Plan, anchor: str) -> Document:
     return {"$or": [*between, {anchor: {"$gt": ends[-1]}}]}
 
 
-def refusal(cause: str) -> Refusal:
+def refusal(cause: str) -> ConfigError:
     message = _("A TTL index cannot do this policy's work: %s.") % cause
-    return Refusal(Code.STRATEGY, message, _('Use "strategy": "rows".'))
+    return ConfigError(Code.STRATEGY, message, _('Use "strategy": "rows".'))
 
 
 def _check_options(policy: Policy) -> None:
@@ -128,27 +127,28 @@ def _check_anchor(policy: Policy, connection: Any) -> None:
             raise refusal(_("`%s` is not stored as a date and time in UTC") % policy.anchor.name)
 
 
-class TtlPruner(MongoPruner):
+class TtlPruner(RowPruner):
     """Deletes nothing itself. A dry run counts what MongoDB would find expired now."""
 
-    def __init__(self, plan: Plan, store: MongoStore, rehearsal: Rehearsal | None) -> None:
-        super().__init__(plan, store, rehearsal)
+    def __init__(self, plan: Plan, store: MongoStore, setup: Setup) -> None:
+        super().__init__(plan, store, setup)
         self.index = TtlIndex.of(plan)
+        self._server = store.server
         self._collection = store.server.database[plan.graph.root.name]
 
     @property
-    def path(self) -> str:
+    def description(self) -> str:
         return _("A TTL index: MongoDB deletes these documents itself, whatever a call's bounds.")
 
-    def look(self, limit: int) -> Outlook:
-        return super().look(limit) if self._rehearsal else Outlook.FINISHED
+    def find_batch(self, limit: int) -> SearchResult:
+        return super().find_batch(limit) if self.setup.dry_run else SearchResult.FINISHED
 
     def is_idle(self) -> bool:
         return False  # the index may need another age
 
     def ensure_indexes(self, cancel: Event) -> bool:
         """A failure is an error, since without the index nothing is deleted."""
-        found = {each["name"]: each for each in self.store.server.indexes(self._collection.name)}
+        found = {each["name"]: each for each in self._server.indexes(self._collection.name)}
         seconds = found.get(self.index.name, {}).get("expireAfterSeconds")
         if seconds == self.index.seconds:
             message = _("The TTL index `%(index)s` is in place.")

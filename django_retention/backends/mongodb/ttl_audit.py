@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from django.db import connections
 from django.utils.translation import gettext as _
 
-from django_retention.backends import backend_for, is_mongodb
+from django_retention.backends import backend_for, ttl_backends
 from django_retention.backends.mongodb import indexes
 from django_retention.backends.mongodb.server import Server
 from django_retention.backends.mongodb.ttl import TtlIndex
-from django_retention.config.faults import Faults, Refusal
+from django_retention.config.errors import ConfigError, ConfigErrors
 from django_retention.config.policies import Policy
 from django_retention.config.settings import read_options, read_policies
 from django_retention.plan.schedule import Schedule
@@ -58,7 +58,7 @@ def loosen(alias: str, *, dry_run: bool) -> list[str]:
     """What was done. A failure is a notice too: the caller's work may all be on other databases."""
     notices = []
     try:
-        policies = read_policies(Faults()) if read_options(Faults()).enabled else []
+        policies = read_policies(ConfigErrors()) if read_options(ConfigErrors()).enabled else []
         for index, seconds in too_strict(alias, policies):
             notices.append(_loosen(index, seconds, dry_run) % index)
     except AssertionError:  # how Django keeps a test from an alias that it did not ask for
@@ -96,10 +96,10 @@ def too_strict(alias: str, policies: Sequence[Policy]) -> Iterator[tuple[OurInde
 def _age_for(index: OurIndex, policy: Policy, policies: Sequence[Policy]) -> int | None:
     """The age that the policy wants this very index to have. A refused policy wants none."""
     here = policy.strategy == "ttl" and policy.model._meta.db_table == index.collection
-    if here and is_mongodb(policy.alias):
+    if here and ttl_backends([policy.alias]):
         entries = Server(connections[policy.alias]).collections(index.collection)
         if any(entry["info"].get("uuid") == index.identity for entry in entries):
-            with suppress(Refusal):
+            with suppress(ConfigError):
                 target, backend = Target.current(policy.alias), backend_for(policy.alias)
                 wanted = TtlIndex.of(Schedule(policies).plan(policy, target, backend))
                 return wanted.seconds if wanted.name == index.name else None

@@ -5,25 +5,28 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property
 from threading import Event
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.db import DatabaseError, transaction
 from django.utils.translation import gettext as _
 
-from django_retention.backends.base import Busy
 from django_retention.backends.mysql import catalogue, replicas
 from django_retention.backends.mysql.cascades import MySQLCascadeCheck
+from django_retention.backends.mysql.inspector import MySQLInspector
 from django_retention.backends.mysql.pinning import MySQLPin
 from django_retention.backends.pinning import Execute, second_connection
-from django_retention.backends.rows.store import Referenced
 from django_retention.backends.sql.backend import SqlBackend
 from django_retention.backends.sql.dialect import IndexUnavailable, Sql, ordering_index
 from django_retention.backends.sql.indexes import run_watched
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.graph import ForeignKey, Table
 from django_retention.plan.plans import Plan
+from django_retention.rows.store import Busy, Referenced
 
-SETBACKS: dict[object, type[Exception]] = {
+if TYPE_CHECKING:
+    from django_retention.backends.records import Records
+
+ERROR_CLASSES: dict[object, type[Exception]] = {
     1020: Busy,  # ER_CHECKREAD, under MariaDB's innodb_snapshot_isolation
     1205: Busy,  # ER_LOCK_WAIT_TIMEOUT, and MariaDB's NOWAIT
     1213: Busy,  # ER_LOCK_DEADLOCK
@@ -55,6 +58,14 @@ class MySQL(SqlBackend):
         super().__init__(connection)
         self._indexes: dict[Table, list[catalogue.Index] | None] = {}
 
+    def records(self) -> "Records":
+        from django_retention.backends.mysql.records import MySQLRecords
+
+        return MySQLRecords(self)
+
+    def inspector(self) -> MySQLInspector:
+        return MySQLInspector(self)
+
     def now(self) -> datetime:
         moment: datetime = self.query(Sql("SELECT UTC_TIMESTAMP(6)"))[0][0]
         return moment.replace(tzinfo=UTC)
@@ -80,14 +91,14 @@ class MySQL(SqlBackend):
     def key(self, table: Table) -> tuple[str, ...]:
         if not self.connection.features.has_select_for_update_skip_locked:
             message = _("This server cannot skip locked rows.")
-            raise Refusal(Code.DATABASE, message, _("Use MariaDB 10.6 or later."))
+            raise ConfigError(Code.DATABASE, message, _("Use MariaDB 10.6 or later."))
         catalogue.check_table(self, table, self._schema)
         for index in self._indexes_of(table):
             if index.identifies_rows:
                 return index.columns
         if table.model is None:
             message = _("%s has no primary key.") % table.name
-            raise Refusal(Code.TABLE, message, _("Give the table a primary key."))
+            raise ConfigError(Code.TABLE, message, _("Give the table a primary key."))
         return tuple(str(field.column) for field in table.model._meta.pk_fields)
 
     def foreign_keys(self, table: Table) -> Sequence[ForeignKey]:
@@ -122,11 +133,11 @@ class MySQL(SqlBackend):
     def delete_from(self, table: Table, columns: Sequence[str]) -> str:
         return f"DELETE {self.quote(table.name)} FROM {self.source(table, columns)}"
 
-    def setback(self, error: DatabaseError) -> type[Exception] | None:
+    def classify_error(self, error: DatabaseError) -> type[Exception] | None:
         if error.args[:1] == (NO_SUCH_INDEX,):  # a migration dropped the one that we named
             self._forget_indexes()
             return Busy
-        return SETBACKS.get(error.args[0]) if error.args else None
+        return ERROR_CLASSES.get(error.args[0]) if error.args else None
 
     @contextmanager
     def session_variables(self, **values: object) -> Iterator[None]:

@@ -8,7 +8,7 @@ from django.db import DatabaseError
 from django.utils.translation import gettext as _
 
 from django_retention.backends.sql.dialect import Dialect, Sql
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.graph import ForeignKey, Table
 
 KIND = """
@@ -69,7 +69,7 @@ def check_table(dialect: Dialect, table: Table, schema: str) -> None:
     if transactions != "YES":
         message = _("%(table)s uses %(engine)s, which cannot undo a batch.")
         hint = _("Convert it with ALTER TABLE ... ENGINE=InnoDB.")
-        raise Refusal(Code.TABLE, message % {"table": table.name, "engine": engine}, hint)
+        raise ConfigError(Code.TABLE, message % {"table": table.name, "engine": engine}, hint)
 
 
 def indexes_of(dialect: Dialect, table: Table) -> list[Index]:
@@ -130,6 +130,8 @@ def check_whole_schema_is_visible(dialect: Dialect, schema: str) -> None:
                 "others are hidden from it, and could delete rows with ours."
             )
             hint = _("Run GRANT SELECT ON %s.* for the role.")
-            raise Refusal(Code.HIDDEN, message % quoted(schema), hint % quoted(schema)) from None
+            raise ConfigError(
+                Code.HIDDEN, message % quoted(schema), hint % quoted(schema)
+            ) from None
         if error.args[:1] != (NO_SUCH_TABLE,):
             raise

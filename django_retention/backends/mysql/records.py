@@ -12,11 +12,11 @@ from django.utils.translation import gettext as _
 
 from django_retention.backends.mysql.catalogue import locate, quoted
 from django_retention.backends.records import Column, Dump, Record, Reference
-from django_retention.backends.rows.store import Row
 from django_retention.backends.sql.dialect import Sql
 from django_retention.backends.sql.records import SqlRecords
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.graph import Table
+from django_retention.rows.store import Row
 
 COLUMNS = """
 SELECT column_name, data_type, COALESCE(generation_expression, '') != '',
@@ -60,7 +60,7 @@ class MySQLRecords(SqlRecords):
         for (name,) in self._catalogue(BEYOND_CONNECTION, table):
             message = _("%(table)s.%(column)s can hold characters that the connection cannot read.")
             hint = _('Set "charset": "utf8mb4" in the database\'s OPTIONS.')
-            raise Refusal(Code.DATABASE, message % {"table": table.name, "column": name}, hint)
+            raise ConfigError(Code.DATABASE, message % {"table": table.name, "column": name}, hint)
 
     def read_columns(self, table: Table) -> list[Column]:
         return [Column(*row) for row in self._catalogue(COLUMNS, table)]

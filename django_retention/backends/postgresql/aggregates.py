@@ -5,7 +5,7 @@ from django.utils.translation import gettext as _
 from django_retention.backends.postgresql.catalogue import regclass
 from django_retention.backends.sql.dialect import Dialect, Sql
 from django_retention.config.durations import format_duration
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.expiry import EPOCH_UNITS
 from django_retention.plan.graph import Table
 from django_retention.plan.plans import Plan
@@ -40,4 +40,4 @@ def check_refresh_windows(dialect: Dialect, plan: Plan, table: Table) -> None:
         age = format_duration(policy.max_age)
         names = {"view": view, "table": table.name, "age": age, "offset": offset or "NULL"}
         hint = _("Give its refresh policy a start_offset of %(age)s or less, or raise `max_age`.")
-        raise Refusal(Code.STRATEGY, message % names, hint % names)
+        raise ConfigError(Code.STRATEGY, message % names, hint % names)

@@ -5,29 +5,32 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
 from threading import Event
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.db import DatabaseError, Error, transaction
 from django.db.backends.postgresql.psycopg_any import is_psycopg3
 from django.utils.translation import gettext as _
 
-from django_retention.backends.base import Busy, Pruner
 from django_retention.backends.postgresql import aggregates, catalogue, indexes, row_security
 from django_retention.backends.postgresql.cascades import PostgreSQLCascadeCheck
+from django_retention.backends.postgresql.inspector import PostgreSQLInspector
 from django_retention.backends.postgresql.partitions import PartitionPruner
 from django_retention.backends.postgresql.pinning import PostgreSQLPin, run_after
 from django_retention.backends.postgresql.replicas import LagMeter
 from django_retention.backends.postgresql.store import PostgreSQLStore
-from django_retention.backends.rehearsal import Rehearsal
-from django_retention.backends.rows.store import Referenced, Row, as_found
 from django_retention.backends.sql.backend import SqlBackend
 from django_retention.backends.sql.cascades import CascadeCheck
 from django_retention.backends.sql.dialect import Sql
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.edges import table_of
 from django_retention.plan.graph import ForeignKey, Table
 from django_retention.plan.plans import Plan
 from django_retention.plan.reads import models_of
+from django_retention.rows.base import Pruner, Setup
+from django_retention.rows.store import Busy, Referenced, Row, as_found
+
+if TYPE_CHECKING:
+    from django_retention.backends.records import Records
 
 # Well under deadlock_timeout, so that in a deadlock we give way and the application does not.
 SETTINGS = "SET LOCAL lock_timeout = '100ms'; SET LOCAL jit = off; "
@@ -35,7 +38,7 @@ SETTINGS = "SET LOCAL lock_timeout = '100ms'; SET LOCAL jit = off; "
 INDEX_ORDER = "SET LOCAL enable_sort = off; "
 READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
 LAZY_COMMIT = "SET LOCAL synchronous_commit = off; "
-SETBACKS: dict[str, type[Exception]] = {
+ERROR_CLASSES: dict[str, type[Exception]] = {
     "55P03": Busy,  # lock_not_available
     "40P01": Busy,  # deadlock_detected
     "40001": Busy,  # serialization_failure, also for a row that moved to another partition
@@ -68,16 +71,24 @@ class PostgreSQL(SqlBackend):
     def __init__(self, connection: Any) -> None:
         if not is_psycopg3:
             message = _("psycopg2 is not supported.")
-            raise Refusal(Code.DATABASE, message, _("Install psycopg 3, which Django prefers."))
+            raise ConfigError(Code.DATABASE, message, _("Install psycopg 3, which Django prefers."))
         super().__init__(connection)
         self._shapes: dict[Table, catalogue.Shape] = {}
         self._unflushed = False
         self._lag_meter = LagMeter(self)
 
-    def pruner(self, plan: Plan, rehearsal: Rehearsal | None) -> Pruner:
+    def records(self) -> "Records":
+        from django_retention.backends.postgresql.records import PostgreSQLRecords
+
+        return PostgreSQLRecords(self)
+
+    def inspector(self) -> PostgreSQLInspector:
+        return PostgreSQLInspector(self, SETTINGS)
+
+    def pruner(self, plan: Plan, setup: Setup) -> Pruner:
         if plan.policy.strategy == "partitions":
-            return PartitionPruner(plan, self, rehearsal)
-        return super().pruner(plan, rehearsal)
+            return PartitionPruner(plan, self, setup)
+        return super().pruner(plan, setup)
 
     def now(self) -> datetime:
         seconds = self.query(Sql("SELECT extract(epoch FROM clock_timestamp())::float8"))[0][0]
@@ -173,8 +184,8 @@ class PostgreSQL(SqlBackend):
         with self.connection.wrap_database_errors:
             return self.connection.make_cursor(ClientCursor(self.connection.connection))
 
-    def setback(self, error: DatabaseError) -> type[Exception] | None:
-        return SETBACKS.get(getattr(error.__cause__, "sqlstate", ""))
+    def classify_error(self, error: DatabaseError) -> type[Exception] | None:
+        return ERROR_CLASSES.get(getattr(error.__cause__, "sqlstate", ""))
 
     @contextmanager
     def short_lock_waits(self) -> Iterator[None]:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from django.db import DataError
 
-from django_retention.backends.base import Busy
 from django_retention.backends.postgresql.catalogue import regclass
 from django_retention.backends.sql.cascades import CascadeCheck
 from django_retention.backends.sql.dialect import Sql
+from django_retention.rows.store import Busy
 
 if TYPE_CHECKING:
     from django_retention.backends.postgresql.backend import PostgreSQL

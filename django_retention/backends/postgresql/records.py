@@ -11,12 +11,12 @@ from psycopg.adapt import PyFormat, Transformer
 
 from django_retention.backends.postgresql.catalogue import FAMILY, quoted, regclass
 from django_retention.backends.records import Column, Dump, Record
-from django_retention.backends.rows.store import Key, Row, Span, Store
 from django_retention.backends.sql.dialect import Sql
 from django_retention.backends.sql.records import Rows, SqlRecords
 from django_retention.backends.sql.store import SqlStore
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.graph import Table
+from django_retention.rows.store import Key, Row, Span, Store
 
 # Any other type goes as its text: as JSON, a decimal would be read as a float, an array would
 # lose its bounds, and a JSON null could not be told from NULL.
@@ -76,7 +76,7 @@ class PostgreSQLRecords(SqlRecords):
         for (child,) in self.dialect.query(Sql(WIDER_CHILD, names)):
             message = _("%(child)s inherits from %(table)s, and its own columns would be lost.")
             hint = _("Archive it under a policy of its own, and detach it from its parent.")
-            raise Refusal(Code.TABLE, message % {"child": child, "table": table.name}, hint)
+            raise ConfigError(Code.TABLE, message % {"child": child, "table": table.name}, hint)
 
     def read_columns(self, table: Table) -> list[Column]:
         return [Column(*row) for row in self._catalogue(COLUMNS, table)]
@@ -170,7 +170,7 @@ class PostgreSQLRecords(SqlRecords):
                 message = _("%(table)s has no partition for its rows. %(detail)s")
                 message %= {"table": table.name, "detail": details.message_detail or ""}
                 hint = _("Create the partition again, or a default one.")
-                raise Refusal(Code.TABLE, message, hint) from error
+                raise ConfigError(Code.TABLE, message, hint) from error
             raise
         for name in self.primary_key(table):
             # In a new database the sequence would later hand out these keys again.

@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 
 from django_retention.backends.postgresql.catalogue import regclass
 from django_retention.backends.sql.dialect import Dialect, Sql
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.graph import Table
 
 ACTIVE = """
@@ -41,9 +41,9 @@ def check_reads(dialect: Dialect, statement: Sql) -> None:
         raise _refusal(message % diagnosis.message_primary) from error
 
 
-def _refusal(message: str) -> Refusal:
+def _refusal(message: str) -> ConfigError:
     hint = _(
         "Prune as a role that has BYPASSRLS, or as the table's owner unless it has FORCE ROW "
         "LEVEL SECURITY. The policy's `database` can name an alias that logs in so."
     )
-    return Refusal(Code.HIDDEN, message, hint)
+    return ConfigError(Code.HIDDEN, message, hint)

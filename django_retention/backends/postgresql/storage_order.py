@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from django_retention.backends.rows.store import Key, Row, Span
 from django_retention.backends.sql.dialect import Sql
 from django_retention.backends.sql.store import SqlStore
+from django_retention.rows.store import Key, Row, Span
 
 # A sequential scan may begin in the middle, to keep another company.
 FROM_THE_START = "SET LOCAL enable_seqscan = off; "

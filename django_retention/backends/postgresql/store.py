@@ -5,13 +5,12 @@ from typing import Any
 
 from django.db import DatabaseError
 
-from django_retention.backends.base import Busy
 from django_retention.backends.postgresql.catalogue import regclass
 from django_retention.backends.postgresql.storage_order import StorageOrderStore
-from django_retention.backends.rows.store import Span, Store
 from django_retention.backends.sql.dialect import Sql
 from django_retention.backends.sql.indexes import anchor_index
 from django_retention.backends.sql.store import SqlStore
+from django_retention.rows.store import Busy, Span, Store
 
 FEWEST_SCATTERED_ROWS = 50_000
 SMALLEST_SCATTERED_SHARE = 0.05

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.edges import describes
 from django_retention.plan.graph import ForeignKey, Graph, Table
 
@@ -52,10 +52,10 @@ class CascadeCheck(ABC):
             self.proven = version
 
 
-def added_refusal(table: Table, constraint: ForeignKey) -> Refusal:
+def added_refusal(table: Table, constraint: ForeignKey) -> ConfigError:
     message = _(
         "A foreign key from %(child)s to %(table)s, with ON DELETE %(rule)s, was added during the "
         "call. No row that it refers to was deleted."
     )
     names = {"child": constraint.table, "table": table.name, "rule": constraint.rule}
-    return Refusal(Code.CASCADE, message % names, _("Call again, to plan with it."))
+    return ConfigError(Code.CASCADE, message % names, _("Call again, to plan with it."))

@@ -14,11 +14,11 @@ from django.utils.translation import gettext as _
 
 from django_retention.backends.base import Backend
 from django_retention.backends.pinning import on_target
-from django_retention.backends.rows.store import Lock, Row, as_found
 from django_retention.backends.sql.cascades import CascadeCheck
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.graph import Expression, Table
 from django_retention.plan.plans import Plan
+from django_retention.rows.store import Lock, Row, as_found
 
 INDEX_PREFIX = "retention_"
 
@@ -185,20 +185,20 @@ class Dialect(Backend):
         try:
             yield
         except DatabaseError as error:
-            if setback := self.setback(error):
-                raise setback(str(error)) from error
+            if classify_error := self.classify_error(error):
+                raise classify_error(str(error)) from error
             raise
 
     def missing_table(self, table: Table) -> Exception:
         message = _("The table %(table)s does not exist on `%(alias)s`. Has it been migrated?")
         return DatabaseError(message % {"table": table.name, "alias": self.connection.alias})
 
-    def not_a_table(self, table: Table) -> Refusal:
+    def not_a_table(self, table: Table) -> ConfigError:
         message = _("%s is not a plain table, so what a delete takes with it is unknown.")
-        return Refusal(Code.TABLE, message % table.name, _("Prune the table behind it."))
+        return ConfigError(Code.TABLE, message % table.name, _("Prune the table behind it."))
 
     @abstractmethod
-    def setback(self, error: DatabaseError) -> type[Exception] | None:
+    def classify_error(self, error: DatabaseError) -> type[Exception] | None:
         """`Busy` or `Referenced`, if the error is one of them."""
 
     @abstractmethod

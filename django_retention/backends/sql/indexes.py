@@ -8,13 +8,13 @@ from typing import Any
 from django.db import DatabaseError
 from django.utils.translation import gettext as _
 
-from django_retention.backends.base import Busy
 from django_retention.backends.cancellable import Cancellable
 from django_retention.backends.sql.dialect import Dialect, IndexUnavailable
 from django_retention.compat import shared_between_threads
+from django_retention.plan.edges import column_of, table_of
 from django_retention.plan.graph import Expression, Table
 from django_retention.plan.plans import Plan
-from django_retention.plan.relations import column_of, table_of
+from django_retention.rows.store import Busy
 
 Index = tuple[Table, Sequence[str]]
 

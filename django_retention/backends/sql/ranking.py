@@ -7,12 +7,12 @@ from typing import Any
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from django_retention.backends.rows.store import Key, Row
 from django_retention.backends.sql.dialect import Sql
 from django_retention.backends.sql.selection import Selection
 from django_retention.backends.sql.tables import SqlTables
 from django_retention.plan.edges import columns_of, table_of
 from django_retention.plan.guards import KeepLast
+from django_retention.rows.store import Key, Row
 
 
 class Newest:

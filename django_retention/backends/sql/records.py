@@ -8,10 +8,10 @@ from typing import Any, cast
 
 from django_retention.backends.pinning import on_target
 from django_retention.backends.records import Column, Dump, Found, Record, Records
-from django_retention.backends.rows.store import Key, Lock, Match, NotAsFound, Row, Span, Store
 from django_retention.backends.sql.dialect import Dialect, Sql
 from django_retention.backends.sql.store import SqlStore
 from django_retention.plan.graph import Table
+from django_retention.rows.store import Key, Lock, Match, NotAsFound, Row, Span, Store
 
 Rows = Generator[Row, None, None]
 

@@ -6,10 +6,9 @@ from functools import cached_property
 from threading import Event
 from typing import Any
 
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils.translation import gettext as _
 
-from django_retention.backends.base import Estimate
-from django_retention.backends.rows.store import Key, Row, Span
 from django_retention.backends.sql.dialect import Dialect, Sql
 from django_retention.backends.sql.indexes import (
     Index,
@@ -21,19 +20,21 @@ from django_retention.backends.sql.ranking import Newest
 from django_retention.backends.sql.selection import Selection
 from django_retention.backends.sql.tables import SqlTables
 from django_retention.config.anchors import value_field
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError, listing
 from django_retention.plan.expiry import misfit_refusal
 from django_retention.plan.guards import Guard, KeepLast, NotDue
 from django_retention.plan.listed import Listed
 from django_retention.plan.plans import Plan
+from django_retention.rows.store import Estimate, Key, Row, Span
 
 COUNTED_EXACTLY = 10_000
 
 
 class SqlStore(SqlTables):
-    def __init__(self, dialect: Dialect, plan: Plan) -> None:
+    def __init__(self, dialect: Dialect, plan: Plan, *, dry_run: bool = False) -> None:
         super().__init__(dialect)
         self.plan = plan
+        self.dry_run = dry_run
         self.root = plan.graph.root
         self.cascade_check = dialect.cascade_check(dialect, plan.graph, plan.graph.tables)
         self._readable: set[Selection] = set()
@@ -60,10 +61,20 @@ class SqlStore(SqlTables):
             selection = self._selection(misfit & self.plan.expiry.filter)
             if rows := self._in_order(selection, [self._anchor], selection.where, "LIMIT 1"):
                 raise misfit_refusal(self.plan.policy, rows[0][0])
-        return []
+        return self._trigger_notices() if self.dry_run else []
+
+    def _trigger_notices(self) -> list[str]:
+        message = _(
+            "%(table)s has a trigger or rule that can forbid or replace a delete, which a dry run "
+            "cannot foresee: %(names)s."
+        )
+        return [
+            message % {"table": table.name, "names": listing(names)}
+            for table in self.plan.graph.tables
+            if (names := self.dialect.delete_triggers(table))
+        ]
 
     def has_undated(self) -> bool:
-        """Whether a row stays only because its anchor is a placeholder, or no date."""
         undated = self._undated
         if self.indexed:
             return bool(self._in_order(undated, ["1"], undated.where, "LIMIT 1"))
@@ -175,7 +186,7 @@ class SqlStore(SqlTables):
     def guarded(self, guard: Guard, keys: Sequence[Key]) -> list[Key]:
         if isinstance(guard, KeepLast):
             newest = self._newest[guard]
-            if self.rehearsing and not newest.is_indexed:
+            if self.dry_run and not newest.is_indexed:
                 return [key for key in keys if key in newest.snapshot]
             return newest.among(keys)
         assert guard.table.model is not None
@@ -187,6 +198,9 @@ class SqlStore(SqlTables):
             condition = guard.condition
             if isinstance(guard, NotDue):
                 condition &= ~guard.expiry.age
+                if guard.exempt:
+                    model, theirs = guard.exempt
+                    condition &= ~Q(Exists(QuerySet(model).filter(theirs, pk=OuterRef("pk"))))
             self._guards[guard] = Selection(self.connection, guard.table.model, condition)
         selection = self._guards[guard]
         return self._matching_keys(selection, selection.where, self.by_key(guard.table, keys))
@@ -210,7 +224,7 @@ class SqlStore(SqlTables):
         for edge in self.plan.graph.edges:
             if edge.value and edge.child in self.plan.graph.tables and self.keys_move(edge.child):
                 message = _("Rows of %s are both changed and deleted, and have no key.")
-                raise Refusal(Code.TABLE, message % edge.child.label, _("Add a primary key."))
+                raise ConfigError(Code.TABLE, message % edge.child.label, _("Add a primary key."))
 
     def _other_indexes(self) -> list[Index]:
         ranked = (each.index for guard, each in self._newest.items() if self.plan.indexes(guard))

@@ -7,12 +7,12 @@ from typing import Any
 from django.db.models import BooleanField, Model, QuerySet, Sum
 from django.db.models.expressions import RawSQL
 
-from django_retention.backends.rows.generic import generic_references, generic_referents
-from django_retention.backends.rows.store import Lock, Match, Row, Store
 from django_retention.backends.sql.dialect import Dialect, Sql
 from django_retention.backends.sql.sizes import is_wide, size_of
-from django_retention.config.faults import Refusal
+from django_retention.config.errors import ConfigError
 from django_retention.plan.graph import Edge, Table
+from django_retention.rows.generic import generic_references, generic_referents
+from django_retention.rows.store import Lock, Match, Row, Store
 
 FEWEST_VALUES = 100
 
@@ -57,7 +57,7 @@ class SqlTables(Store):
     def can_lock(self, table: Table) -> bool:
         try:
             return self.dialect.has_row_locks and bool(self.key(table))
-        except Refusal:  # a view, or the like
+        except ConfigError:  # a view, or the like
             return False
 
     def exceeds_limit(self, error: BaseException) -> bool:

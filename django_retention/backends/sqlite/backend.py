@@ -7,18 +7,21 @@ from contextlib import AbstractContextManager, contextmanager
 from itertools import groupby
 from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.db import DatabaseError, OperationalError
 
-from django_retention.backends.base import Busy
-from django_retention.backends.rows.store import Referenced
 from django_retention.backends.sql.backend import SqlBackend
 from django_retention.backends.sql.cascades import CascadeCheck
 from django_retention.backends.sql.dialect import Sql, ordering_index
+from django_retention.backends.sqlite.inspector import SQLiteInspector
 from django_retention.backends.sqlite.session import Session
 from django_retention.backends.sqlite.store import SQLiteStore
 from django_retention.plan.graph import ForeignKey, Table
+from django_retention.rows.store import Busy, Referenced
+
+if TYPE_CHECKING:
+    from django_retention.backends.records import Records
 
 ROWID = "_rowid_"
 SAMPLES = 500
@@ -74,6 +77,14 @@ class SQLite(SqlBackend):
     def seconds_exclusive(self) -> float | None:
         return self._session.seconds_locked or None
 
+    def records(self) -> "Records":
+        from django_retention.backends.sqlite.records import SQLiteRecords
+
+        return SQLiteRecords(self)
+
+    def inspector(self) -> SQLiteInspector:
+        return SQLiteInspector(self)
+
     def now(self) -> None:
         return None
 
@@ -120,7 +131,7 @@ class SQLite(SqlBackend):
     def row_list(self, rows: str) -> str:
         return f"SELECT * FROM (VALUES {rows})"
 
-    def setback(self, error: DatabaseError) -> type[Exception] | None:
+    def classify_error(self, error: DatabaseError) -> type[Exception] | None:
         code = getattr(error.__cause__, "sqlite_errorcode", 0)
         if code & 0xFF in {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED}:
             return Busy

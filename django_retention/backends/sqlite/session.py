@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from django.db import transaction
 from django.utils.translation import gettext as _
 
-from django_retention.backends.base import Busy
 from django_retention.backends.sql.dialect import Dialect, Sql
 from django_retention.backends.sqlite.pragmas import Pragmas
 from django_retention.backends.sqlite.wal import Wal
+from django_retention.rows.store import Busy
 
 CACHE_KIB = 32_000
 BUSY_TIMEOUT_MS = 250

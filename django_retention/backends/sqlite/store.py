@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from django.db.models import DateTimeField
 
-from django_retention.backends.rows.store import Key, Span
 from django_retention.backends.sql.dialect import Sql
 from django_retention.backends.sql.indexes import anchor_index
 from django_retention.backends.sql.ranking import Newest
@@ -14,6 +13,7 @@ from django_retention.config.anchors import value_field
 from django_retention.plan.expiry import anchor_value
 from django_retention.plan.guards import KeepLast
 from django_retention.plan.stored_dates import BEGINS_WITH_DATE
+from django_retention.rows.store import Key, Span
 
 
 class SQLiteStore(SqlStore):

@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from django.db import DatabaseError
 
-from django_retention.backends.base import Busy
 from django_retention.backends.sql.dialect import Sql
 from django_retention.backends.sqlite.pragmas import Pragmas
+from django_retention.rows.store import Busy
 
 RESTART_PAGES = 25_000
 MOST_PAGES = 64_000

@@ -6,7 +6,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
-from django_retention.config.faults import Faults
+from django_retention.config.errors import ConfigErrors
 from django_retention.config.settings import read_policies
 
 LIBSQL, POSTGRESQL, MONGODB = "sqlite", "postgresql", "mongodb"
@@ -29,7 +29,7 @@ TABLES_OF_FIRST_STORE = """
 
 def alias_of(model: type[Model]) -> str:
     """The alias on which the table is pruned; without a policy, the router's."""
-    for policy in read_policies(Faults()):
+    for policy in read_policies(ConfigErrors()):
         if policy.model is model or model._meta.label in policy.declaration.cascade:
             return policy.alias
     return router.db_for_write(model)

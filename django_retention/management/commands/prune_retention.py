@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 
 from django_retention.api import execute
 from django_retention.config.options import CALL_OPTIONS
-from django_retention.engine.run import Watcher
+from django_retention.engine.hooks import Observer
 from django_retention.history import Origin
 from django_retention.management.prune_output import Bars, Lines, print_notices, print_summary
 from django_retention.management.terminal import cancel_on_signals, console_on
@@ -39,14 +39,14 @@ class Command(BaseCommand):
         arguments["only"] = options["only"] or None
         output = self.stderr if options["json"] else self.stdout
         console = console_on(output, no_color=options["no_color"])
-        watchers: list[Watcher] = []
+        observers: list[Observer] = []
         if options["verbosity"]:
-            watchers.append(Bars(console) if console.is_interactive else Lines(console))
+            observers.append(Bars(console) if console.is_interactive else Lines(console))
         try:
             with cancel_on_signals() as arguments["cancel"]:
                 run = execute(
                     arguments,
-                    watchers,
+                    observers,
                     indexes_only=options["indexes_only"],
                     origin=Origin(source="command"),
                 )
@@ -59,7 +59,7 @@ class Command(BaseCommand):
             run.raise_if_failed()
         except (ImproperlyConfigured, PruneError) as error:
             raise CommandError(error) from error
-        if any(job.reason is Reason.NO_INDEX for job in run.jobs):
+        if any(table.reason is Reason.NO_INDEX for table in run.tables):
             raise CommandError(_("An index could not be built."))
 
 

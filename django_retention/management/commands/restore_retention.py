@@ -16,7 +16,7 @@ from django_retention.archive.restore import Options, Restore
 from django_retention.archive.shelf import ArchiveError, Shelf
 from django_retention.archive.states import Migrations
 from django_retention.archive.summary import passed_over, summary, warnings
-from django_retention.config.faults import Faults, listing
+from django_retention.config.errors import ConfigErrors, listing
 from django_retention.config.names import fold
 from django_retention.config.policies import Policy, storage_alias
 from django_retention.config.settings import read_policies
@@ -55,9 +55,9 @@ class Command(BaseCommand):
     def handle(self, *_args: Any, **flags: Any) -> None:
         migrations = Migrations()
         try:
-            faults = Faults()
-            standing = read_policies(faults)
-            faults.raise_if_any()
+            errors = ConfigErrors()
+            standing = read_policies(errors)
+            errors.raise_if_any()
             sources = _sources(flags["name"], flags["archive"], standing)
             shelves = {alias: Shelf(alias) for _model, alias in sources}
             options = options_from(flags, migrations)

@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 
 from django_retention.config import values
 from django_retention.config.durations import parse_duration
-from django_retention.config.faults import Faults
+from django_retention.config.errors import ConfigErrors
 from django_retention.config.settings import standing_policies
 from django_retention.management.status_output import print_report, print_suggestions
 from django_retention.management.terminal import console_on
@@ -36,11 +36,11 @@ class Command(BaseCommand):
         if options["limit"] is not None and not options["suggest"]:
             raise CommandError(_("--limit goes with --suggest."))
         try:
-            faults = Faults()
+            errors = ConfigErrors()
             for name, read in (("grace", parse_duration), ("limit", values.whole_number(1))):
-                with faults.at(f"--{name}"):
+                with errors.at(f"--{name}"):
                     options[name] = None if options[name] is None else read(options[name])
-            faults.raise_if_any()
+            errors.raise_if_any()
             problems = self._suggest(options) if options["suggest"] else self._report(options)
         except ImproperlyConfigured as error:
             raise CommandError(error) from error

@@ -4,12 +4,12 @@ from contextlib import suppress
 from dataclasses import replace
 from uuid import uuid4
 
-from django_retention.backends.base import Busy
 from django_retention.backends.postgresql.partitions.claims import Claim, read_claim
 from django_retention.backends.postgresql.partitions.survey import UNBOUNDED, UNTIMED
 from django_retention.backends.postgresql.partitions.tree import Node, State
 from django_retention.backends.postgresql.partitions.waiting import CUE, Background, Traffic
 from django_retention.backends.sql.dialect import Dialect, Sql
+from django_retention.rows.store import Busy
 
 STANDING = """
 SELECT inhparent, inhdetachpending, obj_description(c.oid, 'pg_class')

@@ -12,7 +12,7 @@ from django_retention.backends.postgresql.partitions.survey import Survey
 from django_retention.backends.postgresql.partitions.tree import Node, State
 from django_retention.backends.postgresql.partitions.waiting import Traffic
 from django_retention.backends.sql.dialect import Dialect, Sql
-from django_retention.config.faults import Refusal
+from django_retention.config.errors import ConfigError
 
 
 class Dropper:
@@ -34,7 +34,7 @@ class Dropper:
         self.detacher.detach(node)
         try:
             return self._count_and_drop(survey, node, most, State.DETACHED)
-        except (Changed, DatabaseError, Refusal):
+        except (Changed, DatabaseError, ConfigError):
             if self._dialect.connection.is_usable():
                 self._put_back(node)
             raise

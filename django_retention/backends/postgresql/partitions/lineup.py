@@ -3,10 +3,10 @@
 from collections import Counter, deque
 from collections.abc import Callable
 
-from django_retention.backends.base import Outlook
 from django_retention.backends.postgresql.partitions.survey import Survey
 from django_retention.backends.postgresql.partitions.tree import Node, State
-from django_retention.backends.rows.pruner import RowPruner
+from django_retention.rows.base import SearchResult
+from django_retention.rows.pruner import RowPruner
 
 
 class Lineup:
@@ -29,23 +29,23 @@ class Lineup:
     def skipped(self) -> Counter[str]:
         return self._skipped + self.rows.skipped if self.rows else self._skipped
 
-    def look(self, limit: int, *, by_rows: bool) -> Outlook:
+    def find_batch(self, limit: int, *, by_rows: bool) -> SearchResult:
         node = self.first
         if node and (node.state is not State.ATTACHED or self.emptied):
-            return Outlook.READY
+            return SearchResult.READY
         if not self.rows and (by_rows if node else self._has_loose):
             self.walk()
-        outlook = self.rows.look(limit) if self.rows else Outlook.FINISHED
-        if outlook not in {Outlook.FINISHED, Outlook.LOCKED}:
-            return outlook
-        self._locked |= outlook is Outlook.LOCKED
+        result = self.rows.find_batch(limit) if self.rows else SearchResult.FINISHED
+        if result not in {SearchResult.FINISHED, SearchResult.LOCKED}:
+            return result
+        self._locked |= result is SearchResult.LOCKED
         if not node:
-            return Outlook.LOCKED if self._locked else Outlook.FINISHED
-        if self.rows and (self.rows.skipped or outlook is Outlook.LOCKED):
+            return SearchResult.LOCKED if self._locked else SearchResult.FINISHED
+        if self.rows and (self.rows.skipped or result is SearchResult.LOCKED):
             self.advance()
-            return Outlook.SEARCHING
+            return SearchResult.SEARCHING
         self.emptied = self.rows is not None
-        return Outlook.READY
+        return SearchResult.READY
 
     def walk(self) -> None:
         self.rows = self._rows_of(self.first)

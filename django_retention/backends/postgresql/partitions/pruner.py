@@ -1,42 +1,40 @@
 """Drops expired partitions, oldest first, and deletes by rows wherever a drop would be wrong."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from threading import Event
 
 from django.utils.translation import gettext as _
 
-from django_retention.backends.base import Batch, Busy, Estimate, Outlook, Pruner
 from django_retention.backends.postgresql.partitions import notices, refusals, slices
 from django_retention.backends.postgresql.partitions.detaching import Changed
 from django_retention.backends.postgresql.partitions.dropping import Dropper
 from django_retention.backends.postgresql.partitions.lineup import Lineup
 from django_retention.backends.postgresql.partitions.survey import Survey
 from django_retention.backends.postgresql.partitions.tree import Node, State
-from django_retention.backends.rehearsal import Rehearsal
-from django_retention.backends.rows.pruner import RowPruner
 from django_retention.backends.sql.dialect import Dialect
 from django_retention.backends.sql.indexes import ensure_index
-from django_retention.backends.sql.pruner import SqlPruner
 from django_retention.plan.graph import Table
-from django_retention.plan.plans import Guard, Plan
+from django_retention.plan.plans import Plan
+from django_retention.rows.base import Batch, Pruner, SearchResult, Setup
+from django_retention.rows.pruner import RowPruner
+from django_retention.rows.store import Busy, Estimate
 
 
 class PartitionPruner(Pruner):
-    def __init__(self, plan: Plan, dialect: Dialect, rehearsal: Rehearsal | None) -> None:
-        super().__init__(plan)
+    def __init__(self, plan: Plan, dialect: Dialect, setup: Setup) -> None:
+        super().__init__(plan, setup)
         self._dialect = dialect
-        self._rehearsal = rehearsal
-        self._dropper = Dropper(dialect, is_held=lambda: bool(self._ours(self.read_holds())))
-        self._holds: list[Guard] = []
+        self._dry_run = setup.dry_run
+        self._dropper = Dropper(dialect, is_held=lambda: bool(setup.holds()))
         self._deleted = 0
         self._suspect: set[int] = set()  # partitions that could not go once they were locked
         self._blocked: Node | None = None
         self._stale = self._too_large = False
 
     @property
-    def path(self) -> str:
+    def description(self) -> str:
         if self._by_rows:
             return _("Row batches, since each row is checked or kept. Emptied partitions go.")
         return _("Partitions: each is counted and dropped whole.")
@@ -48,20 +46,20 @@ class PartitionPruner(Pruner):
     @property
     def _by_rows(self) -> bool:
         # A dry run must remember each row of a table that another policy also reaches.
-        shared = self._rehearsal and self._rehearsal.tracks(self.plan.alias, self.plan.graph.root)
-        return bool(self.plan.guards or self._holds or self.keepers or shared)
+        shared = self._dry_run and self._dry_run.tracks(self.plan.alias, self.plan.graph.root)
+        return bool(self.plan.guards or self.holds or self.setup.hooks or shared)
 
     def verify(self) -> None:
         refusals.check_policy(self.plan)
         self._take_stock()
         self._whole_store = slices.whole_slice(self._survey)
-        self._whole = self._row_pruner(self._whole_store)
+        self._whole = RowPruner(self._whole_store.plan, self._whole_store, self.setup)
         self._whole.verify()
         self.notices += notices.of_survey(self._survey)
 
     def ensure_indexes(self, cancel: Event) -> bool:
         """Only where rows go one by one: an index on a partition that goes whole is wasted."""
-        if self.plan.guards or self.keepers:
+        if self.plan.guards or self.setup.hooks:
             missing = self._whole_store.ensure_indexes(cancel)
         else:
             indexes = [(Table(node.name), [self._survey.column]) for node in self._survey.loose]
@@ -75,7 +73,7 @@ class PartitionPruner(Pruner):
     @contextmanager
     def session(self) -> Iterator[None]:
         with self._whole.session(), closing(self._dropper.detacher):
-            for node in () if self._rehearsal else self._survey.nodes:
+            for node in () if self._dry_run else self._survey.nodes:
                 if node.claim and node.state is State.ATTACHED:
                     with suppress(Busy):
                         self._dropper.detacher.release(node)
@@ -84,31 +82,25 @@ class PartitionPruner(Pruner):
         if self._blocked and (notice := notices.blocked(self._blocked)) not in self.notices:
             self.notices.append(notice)
 
-    def hold(self, guards: Sequence[Guard]) -> None:
-        here = self._ours(guards)
-        released = any(guard not in here for guard in self._holds)
-        self._holds = here
-        if released:
-            self.rewind()
-        if self._lineup.rows:
-            self._lineup.rows.hold(here)
-
     def rewind(self) -> None:
-        if not self._rehearsal:  # what a dry run has counted is still there to be counted again
+        if not self._dry_run:  # what a dry run has counted is still there to be counted again
             self._dropper.detacher.close()
             self._stale = True
 
-    def look(self, limit: int) -> Outlook:
+    def find_batch(self, limit: int) -> SearchResult:
+        self.refresh_holds()
         if self._stale:
             self._take_stock()
         if self._too_large:
-            return Outlook.TOO_LARGE
-        return self._lineup.look(limit, by_rows=self._by_rows)
+            return SearchResult.TOO_LARGE
+        return self._lineup.find_batch(limit, by_rows=self._by_rows)
 
-    def delete(self, limit: int, allowance: int | None) -> Batch:
+    def run_batch(self, limit: int, allowance: int | None) -> Batch:
+        if self.refresh_holds():
+            return Batch()
         lineup = self._lineup
         if lineup.rows and not lineup.emptied:
-            batch = lineup.rows.delete(limit, allowance)
+            batch = lineup.rows.run_batch(limit, allowance)
         else:
             assert lineup.first
             self._blocked = lineup.first
@@ -119,12 +111,12 @@ class PartitionPruner(Pruner):
 
     def _drop(self, node: Node, allowance: int | None) -> Batch:
         most = 0 if self._by_rows else allowance
-        if self._rehearsal and self._lineup.emptied:
+        if self._dry_run and self._lineup.emptied:
             return self._dropped(node, 0)
         # Asked before the detach too, so that a partition is hardly ever put back.
         doubtful = most is not None or node.oid in self._suspect
         doubtful = doubtful or self._survey.may_hold_placeholders(node)
-        if self._rehearsal or (doubtful and node.state is State.ATTACHED):
+        if self._dry_run or (doubtful and node.state is State.ATTACHED):
             whole_bound = None if most is None else most + self._deleted * (not self._by_rows)
             rows, all_expired = self._survey.census(node, whole_bound)
             if not all_expired or (most is not None and rows > most):
@@ -133,9 +125,9 @@ class PartitionPruner(Pruner):
                     self._too_large = True
                     return self._dropped(node, most)
                 return self._instead_of_dropping(node, fits_next_call)
-            if self._rehearsal and self._survey.is_expired(node):
+            if self._dry_run and self._survey.is_expired(node):
                 return self._dropped(node, rows)
-        if self._rehearsal:
+        if self._dry_run:
             return self._instead_of_dropping(node, fits_next_call=False)
         try:
             return self._dropped(node, self._dropper.drop(self._survey, node, most))
@@ -165,11 +157,8 @@ class PartitionPruner(Pruner):
         self._lineup.advance()
         return Batch(parents=rows, deleted=Counter({self.plan.graph.root: rows}))
 
-    def _ours(self, guards: Sequence[Guard]) -> list[Guard]:
-        return [guard for guard in guards if guard.table == self.plan.graph.root]
-
     def _take_stock(self) -> None:
-        survey = Survey(dialect=self._dialect, plan=self.plan)
+        survey = Survey(dialect=self._dialect, plan=self.plan, dry_run=bool(self._dry_run))
         refusals.check_tables(survey)
         if survey.rounded is not None:
             self.cutoff = min(survey.moment(survey.rounded), self.plan.expiry.cutoff)
@@ -188,11 +177,4 @@ class PartitionPruner(Pruner):
             [Table(each.name) for each in node.family()] if node else tables
         )
         store.rank_with(self._whole_store)
-        return self._row_pruner(store)
-
-    def _row_pruner(self, store: slices.SliceStore) -> RowPruner:
-        pruner = SqlPruner(store.plan, store, self._rehearsal)
-        pruner.notices = self.notices
-        pruner.keepers, pruner.full_batches = self.keepers, self.full_batches
-        pruner.hold(self._holds)
-        return pruner
+        return RowPruner(store.plan, store, self.setup)

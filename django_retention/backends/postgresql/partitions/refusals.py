@@ -5,7 +5,7 @@ from django.utils.translation import gettext as _
 from django_retention.backends.postgresql.partitions.survey import Survey
 from django_retention.backends.postgresql.partitions.tree import Node
 from django_retention.backends.sql.dialect import Sql
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.plans import Plan
 
 # TimescaleDB's own triggers serve continuous aggregates, which it also tells of a drop.
@@ -34,15 +34,15 @@ WHERE refclassid = 'pg_class'::regclass AND refobjid = ANY(%s::oid[]) AND ev_cla
 def check_policy(plan: Plan) -> None:
     if plan.expiry.filter:
         message = _("A drop takes every row of a partition, so it cannot honour a filter.")
-        raise Refusal(Code.STRATEGY, message, _('Remove `filter`, or use "strategy": "rows".'))
+        raise ConfigError(Code.STRATEGY, message, _('Remove `filter`, or use "strategy": "rows".'))
     if plan.graph.edges:
         message = _("A drop cannot cascade to, or check, the rows that refer to it through %s.")
         labels = ", ".join(edge.label for edge in plan.graph.edges)
-        raise Refusal(Code.STRATEGY, message % labels, _('Use "strategy": "rows".'))
+        raise ConfigError(Code.STRATEGY, message % labels, _('Use "strategy": "rows".'))
     if plan.receivers:
         message = _("%s has delete receivers, which a drop cannot call.") % plan.graph.root.label
         hint = _('Add "signals": False to do without them, or use "strategy": "rows".')
-        raise Refusal(Code.STRATEGY, message, hint)
+        raise ConfigError(Code.STRATEGY, message, hint)
 
 
 def check_unreferenced(survey: Survey, node: Node) -> None:
@@ -51,7 +51,7 @@ def check_unreferenced(survey: Survey, node: Node) -> None:
     for (child,) in survey.dialect.query(Sql(REFERRERS, [oids])):
         message = _("A foreign key from %(child)s to %(table)s was added during the call.")
         names = {"child": child, "table": survey.plan.graph.root.name}
-        raise Refusal(Code.STRATEGY, message % names, _('Use "strategy": "rows".'))
+        raise ConfigError(Code.STRATEGY, message % names, _('Use "strategy": "rows".'))
 
 
 def check_walkable(survey: Survey, node: Node, *, locking: bool) -> None:
@@ -59,7 +59,7 @@ def check_walkable(survey: Survey, node: Node, *, locking: bool) -> None:
     if node.compressed and (locking or "ctid" in survey.dialect.key(survey.plan.graph.root)):
         message = _("Rows of %s must go one by one, which is not possible while it is compressed.")
         hint = _("Run decompress_chunk() on it.")
-        raise Refusal(
+        raise ConfigError(
             Code.STRATEGY,
             message % node.name,
             hint
@@ -106,4 +106,4 @@ def check_tables(survey: Survey) -> None:
     ]:
         if found := survey.dialect.query(Sql(f"{query} LIMIT 1", [oids] * query.count("%s"))):
             names = {"table": found[0][0], "name": found[0][1]}
-            raise Refusal(Code.STRATEGY, message % names, hint)
+            raise ConfigError(Code.STRATEGY, message % names, hint)

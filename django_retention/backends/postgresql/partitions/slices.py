@@ -8,9 +8,9 @@ from django.db.models.expressions import RawSQL
 
 from django_retention.backends.postgresql.partitions.survey import Survey
 from django_retention.backends.postgresql.partitions.tree import Node
-from django_retention.backends.rows.store import Match
 from django_retention.backends.sql.dialect import Sql
 from django_retention.backends.sql.store import SqlStore
+from django_retention.rows.store import Match
 
 
 class SliceStore(SqlStore):
@@ -20,12 +20,14 @@ class SliceStore(SqlStore):
         expiry = survey.plan.expiry
         here = Q(RawSQL(within.text, within.params, BooleanField()))
         expiry = expiry._replace(age=expiry.age & here, undated=expiry.undated & here)
-        super().__init__(survey.dialect, replace(survey.plan, expiry=expiry))
+        super().__init__(
+            survey.dialect, replace(survey.plan, expiry=expiry), dry_run=survey.dry_run
+        )
         self._slice = within
 
     def rank_with(self, whole: "SliceStore") -> None:
         """So that `keep_last` reads the whole table once, and not for each partition."""
-        if whole.rehearsing:
+        if whole.dry_run:
             self._newest = whole._newest
         for guard, newest in self._newest.items():
             newest.learn_with(whole._newest[guard])

@@ -16,7 +16,7 @@ from django_retention.backends.postgresql.partitions.tree import Node, State, re
 from django_retention.backends.sql.dialect import Dialect, Sql
 from django_retention.backends.sql.indexes import anchor_index
 from django_retention.backends.sql.selection import Selection
-from django_retention.config.faults import Code, Refusal
+from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.expiry import EPOCH, anchor_moment, lowest_date, placeholders
 from django_retention.plan.plans import Plan
 
@@ -35,6 +35,7 @@ UNBOUNDED = {"MINVALUE": Decimal("-Infinity"), "MAXVALUE": Decimal("Infinity")}
 class Survey:
     dialect: Dialect
     plan: Plan
+    dry_run: bool
     leftovers: list[Node] = field(default_factory=list)  # an earlier call began to detach them
     expired: list[Node] = field(default_factory=list)  # oldest first
     loose: list[Node] = field(default_factory=list)  # they stay, and lose expired rows by batches
@@ -109,17 +110,17 @@ class Survey:
         names = {"table": table.name, "anchor": self.column}
         if not self.tree.root.partitioned:
             message = _("%(table)s is neither a partitioned table nor a hypertable.")
-            raise Refusal(Code.STRATEGY, message % names, _('Use "strategy": "rows".'))
+            raise ConfigError(Code.STRATEGY, message % names, _('Use "strategy": "rows".'))
         if all(node.range_key != self.column for node in self.nodes):
             message = _("%(table)s is not partitioned by ranges of `%(anchor)s` alone.")
             hint = _('Make the partition key the `anchor`, or use "strategy": "rows".')
-            raise Refusal(Code.STRATEGY, message % names, hint)
+            raise ConfigError(Code.STRATEGY, message % names, hint)
         query = Sql(COLUMN_TYPE, [*regclass(self.dialect, table), self.column])
         name, category = self.dialect.query(query)[0]
         if category != ("N" if self.plan.policy.epoch else "D"):
             message = _("The column `%(anchor)s` of %(table)s is %(type)s, unlike its field.")
             hint = _('Correct the model, or use "strategy": "rows".')
-            raise Refusal(Code.STRATEGY, message % {**names, "type": name}, hint)
+            raise ConfigError(Code.STRATEGY, message % {**names, "type": name}, hint)
         return str(name).replace("%", "%%")
 
     def _measure(self) -> tuple[dict[str, Decimal], Decimal]:

@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager
 from queue import SimpleQueue
 from typing import Any
 
-from django_retention.backends.base import Busy
 from django_retention.backends.pinning import second_connection
 from django_retention.backends.sql.dialect import Dialect, Sql
+from django_retention.rows.store import Busy
 
 LONGEST_WAIT_SECONDS = 0.25  # then the engine looks at its bounds, holds and cancel again
 POLL_SECONDS = 0.01

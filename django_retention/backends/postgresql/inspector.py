@@ -1,0 +1,50 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import transaction
+
+from django_retention.backends.inspector import Inspector, Size
+from django_retention.backends.sql.dialect import Sql
+
+TIMEOUTS = {"57014", "55P03"}  # query_canceled, lock_not_available
+
+# Partitions, chunks and inheritance children count towards the table at the top.
+SIZES = """
+WITH RECURSIVE family(top, oid) AS (
+    SELECT c.oid, c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relkind IN ('r', 'p') AND nspname <> 'pg_catalog' AND pg_table_is_visible(c.oid)
+      AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)
+    UNION SELECT top, inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
+)
+SELECT t.relname::text,
+    sum(CASE WHEN c.reltuples > 0 THEN c.reltuples::bigint ELSE pg_stat_get_live_tuples(c.oid) END)
+        FILTER (WHERE c.relkind = 'r'),
+    sum(pg_total_relation_size(c.oid))
+FROM family JOIN pg_class t ON t.oid = top JOIN pg_class c ON c.oid = family.oid
+GROUP BY t.relname
+"""
+
+
+class PostgreSQLInspector(Inspector):
+    def __init__(self, backend: Any, settings: str) -> None:
+        super().__init__(backend)
+        self._settings = settings
+
+    @contextmanager
+    def time_limit(self, seconds: float) -> Iterator[None]:
+        with transaction.atomic(self.connection.alias):
+            limit = f"SET LOCAL statement_timeout = {int(seconds * 1000)}"
+            self.backend.execute(Sql(self._settings + limit))
+            yield
+            # Inside the caller's transaction, only a rollback takes the settings back.
+            self.connection.set_rollback(True)
+
+    def is_timeout(self, error: BaseException) -> bool:
+        return getattr(error, "sqlstate", None) in TIMEOUTS
+
+    def sizes(self) -> list[Size]:
+        return [
+            Size(table=name, rows=int(rows or 0), bytes=int(size or 0))
+            for name, rows, size in self.backend.query(Sql(SIZES))
+        ]

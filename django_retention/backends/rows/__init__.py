@@ -1,1 +1,0 @@
-"""The `rows` strategy, written once for every database that provides a `Store`."""

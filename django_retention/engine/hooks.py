@@ -1,0 +1,92 @@
+"""How others take part in a call. The third kind of hook, `BatchHook`, works inside a batch.
+
+Override what you need. An exception in an event of one table fails that table alone.
+"""
+
+import logging
+from typing import TYPE_CHECKING
+
+from django_retention import signals
+from django_retention.reasons import Reason
+from django_retention.rows.base import Batch
+
+if TYPE_CHECKING:
+    from django_retention.engine.run import Run
+    from django_retention.engine.table import TableRunner
+
+logger = logging.getLogger("django_retention")
+
+
+class Observer:
+    """Follows a call."""
+
+    def run_started(self, run: "Run") -> None:
+        """Every table is planned and verified, and nothing is written yet."""
+
+    def table_reached(self, table: "TableRunner") -> None:
+        """It is let in, and its indexes come next."""
+
+    def table_started(self, table: "TableRunner") -> None:
+        """The indexes are in place, and batches begin."""
+
+    def batch_done(self, table: "TableRunner", batch: Batch, seconds: float) -> None: ...
+
+    def table_finished(self, table: "TableRunner") -> None:
+        """Once for every table, started or not."""
+
+    def run_finished(self, run: "Run") -> None: ...
+
+
+class Gate:
+    """May refuse a call by raising, or end a table by giving a reason."""
+
+    def before_planning(self, run: "Run") -> None: ...
+
+    def check(self, run: "Run") -> None:
+        """Every table is planned, and no observer has heard of the call yet."""
+
+    def admit(self, table: "TableRunner") -> Reason | None:
+        """Asked once, before the table is looked at."""
+
+    def claim(self, table: "TableRunner") -> Reason | None:
+        """Asked once, before the first write. An idle table skips this."""
+
+    def objection(self, table: "TableRunner") -> Reason | None:
+        """Asked before every batch and during every wait."""
+
+
+class SignalObserver(Observer):
+    """Tells the project, through `logging` and Django's signals."""
+
+    def run_started(self, run: "Run") -> None:
+        for notice in run.notices:
+            logger.info("%s", notice)
+
+    def batch_done(self, table: "TableRunner", batch: Batch, seconds: float) -> None:
+        policy = table.policy
+        logger.debug("%s: deleted %d in %.3f s", policy.name, batch.parents, seconds)
+        # Robust, since broken metrics are no reason to let a table grow.
+        signals.batch_pruned.send_robust(
+            policy.model,
+            domain=policy.domain,
+            key=policy.key,
+            database=table.alias,
+            deleted={each.name: rows for each, rows in batch.deleted.items()},
+            seconds=seconds,
+        )
+
+    def table_finished(self, table: "TableRunner") -> None:
+        for notice in table.notices:
+            logger.warning("%s: %s", table.policy.name, notice)
+        logger.log(
+            logging.ERROR if table.error else logging.INFO,
+            "%s: deleted %d, skipped %d, %s",
+            table.policy.name,
+            table.deleted.total(),
+            table.skipped.total(),
+            table.reason or "done",
+            exc_info=table.error,
+        )
+        signals.table_pruned.send_robust(
+            table.policy.model, results=table.results(), seconds=table.seconds
+        )

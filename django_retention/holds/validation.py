@@ -1,0 +1,84 @@
+"""Whether a hold can be stored as it was meant, and honoured."""
+
+import math
+from collections.abc import Mapping
+from datetime import date, time
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from django.core.exceptions import ValidationError
+from django.db import router
+from django.db.models import Model
+from django.utils.translation import gettext as _
+
+from django_retention.backends import backend_for
+from django_retention.backends.pinning import target_of
+from django_retention.config.errors import Code, ConfigError, ConfigErrors
+from django_retention.config.settings import read_policies
+from django_retention.history.db import bare
+from django_retention.history.places import check_history_covers
+from django_retention.holds.guards import view_refusal
+from django_retention.holds.matching import condition_of, model_of
+from django_retention.plan.edges import table_of
+from django_retention.plan.ownership import Ownership
+
+DEEPEST = 20
+
+
+def validate(label: str, match: object) -> type[Model]:
+    try:
+        model = model_of(label)
+        _check_can_be_honoured(model)
+    except ConfigError as refusal:
+        raise ValidationError({"model": str(refusal)}) from refusal
+    try:
+        backend_for(router.db_for_write(model)).check_condition(model, condition_of(model, match))
+    except ConfigError as refusal:
+        raise ValidationError({"match": str(refusal)}) from refusal
+    return model
+
+
+def as_json(value: object, depth: int = 0) -> Any:
+    """Loses nothing: Django's own encoder drops microseconds, and would then match no row."""
+    if depth > DEEPEST:
+        raise ValueError(_("`match` is nested too deeply."))
+    if isinstance(value, Mapping):
+        return {as_json(str(key)): as_json(each, depth + 1) for key, each in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [as_json(each, depth + 1) for each in value]
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, UUID | Decimal) or type(value).__name__ == "ObjectId":
+        return str(value)
+    is_text = isinstance(value, str) and "\0" not in value
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    if value is None or is_text or is_number:
+        return value
+    message = _("A hold cannot store this %s. Give a plain value, such as a row's key.")
+    raise ValueError(message % type(value).__name__)
+
+
+def ttl_refusal(model: type[Model]) -> ConfigError:
+    return ConfigError(
+        Code.STRATEGY,
+        _("%s is under a TTL index, which deletes rows without asking, so it cannot be held.")
+        % model._meta.label,
+        _('Give its policy "strategy": "rows" and prune once, which removes the index.'),
+    )
+
+
+def _check_can_be_honoured(model: type[Model]) -> None:
+    policies, alias = read_policies(ConfigErrors()), router.db_for_write(model)
+    backend, table = backend_for(alias), table_of(model)
+    check_history_covers(target_of(alias), table.name)
+    if backend.is_view(table):
+        raise view_refusal(table)
+    under_ttl = {bare(each.model._meta.db_table) for each in policies if each.strategy == "ttl"}
+    if not (under_ttl or backend.has_ttl_indexes):
+        return
+    for held in dict.fromkeys(
+        [table, *(e.child for e in Ownership(policies).below(table, backend))]
+    ):
+        if bare(held.name) in under_ttl or backend.ttl_indexes(bare(held.name)):
+            raise ttl_refusal(held.model or model)

@@ -1,0 +1,146 @@
+"""What one batch does with the rows that were found."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from django.db import transaction
+from django.utils.translation import gettext as _
+
+from django_retention.plan.graph import Edge
+from django_retention.plan.plans import Plan
+from django_retention.rows.base import Batch, BatchHook, FailedAfterCommit
+from django_retention.rows.collector import Claim, Collector
+from django_retention.rows.removal import remove, tally
+from django_retention.rows.store import Key, Lock, Match, Span, Store, as_found
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    batch: Batch
+    kept: Collection[str] = ()  # what keeps each parent that stays
+    locked: int = 0
+    missed: int = 0  # parents that were no longer there, or no longer due
+    released: Sequence[tuple[Edge, Match]] = ()  # rows that the deleted ones protected
+    fitting: float = math.inf  # how many parents like these would fit in memory
+
+
+@dataclass(frozen=True)
+class RowAction(ABC):
+    plan: Plan
+    hooks: Sequence[BatchHook]
+
+    @property
+    @abstractmethod
+    def description(self) -> str: ...
+
+
+class DirectAction(RowAction):
+    """One statement that checks the age itself. Nothing may depend on the rows."""
+
+    @property
+    def description(self) -> str:
+        return _("Fast path: one statement for each batch, since nothing depends on these rows.")
+
+    def takes_spans(self, store: Store) -> bool:
+        # Under a filter a range can span very many rows that stay, all read inside the transaction.
+        return store.deletes_spans and not self.plan.expiry.filter
+
+    def apply(self, store: Store, rows: Span | list[Key], limit: int) -> Outcome:
+        count = self._run(store, rows, limit)
+        batch = Batch(parents=count, deleted=+Counter({self.plan.graph.root: count}))
+        return Outcome(batch=batch, missed=int(not count))
+
+    @abstractmethod
+    def _run(self, store: Store, rows: Span | list[Key], limit: int) -> int: ...
+
+
+class DirectDelete(DirectAction):
+    def _run(self, store: Store, rows: Span | list[Key], limit: int) -> int:
+        if not self.hooks:
+            return store.commit_delete(rows, limit)
+        (archiver,) = self.hooks
+        with store.transaction(durable=False):
+            return as_found(archiver.delete_expired(store, rows, limit), limit)
+
+
+class DirectCount(DirectAction):
+    def takes_spans(self, store: Store) -> bool:
+        return True
+
+    def _run(self, store: Store, rows: Span | list[Key], limit: int) -> int:
+        return min(store.count_span(rows) if isinstance(rows, Span) else len(rows), limit)
+
+
+class UnitAction(RowAction):
+    """Takes each row with what belongs to it, once the guards have been asked."""
+
+    @property
+    def description(self) -> str:
+        if self.plan.receivers:
+            labels = ", ".join(table.label for table in self.plan.receivers)
+            return _("Deletes each row with its related rows, and loads %s for receivers.") % labels
+        if self.plan.graph.edges:
+            return _("Deletes each row with its related rows, in one transaction.")
+        return _("Locks and checks each row before it goes.")
+
+    def apply(self, collector: Collector, keys: list[Key], *, skip_locked: bool) -> Outcome:
+        collector = replace(
+            collector,
+            lock=Lock.OR_SKIP if skip_locked else Lock.OR_FAIL,
+            reads_every_row=skip_locked or bool(self.hooks),
+            rows_read=collector.to_lock,
+        )
+        claim, batch = self._run(collector, keys)
+        missed = len(keys) - batch.parents - len(claim.kept) - claim.locked
+        return Outcome(
+            batch=batch,
+            kept=claim.kept.values(),
+            locked=claim.locked,
+            missed=missed,
+            released=claim.released,
+            fitting=collector.fitting(claim.units),
+        )
+
+    @abstractmethod
+    def _run(self, collector: Collector, keys: list[Key]) -> tuple[Claim, Batch]: ...
+
+
+class CascadeDelete(UnitAction):
+    def _run(self, collector: Collector, keys: list[Key]) -> tuple[Claim, Batch]:
+        plan = self.plan
+        committed: list[bool] = []
+        batch = Batch()
+        try:
+            with collector.store.transaction(durable=bool(plan.receivers or self.hooks)):
+                if plan.receivers:  # their own on_commit callbacks may raise
+                    transaction.on_commit(lambda: committed.append(True), plan.alias)
+                claim = collector.claim(keys)
+                if claim.units.parents:
+                    for hook in self.hooks:
+                        hook.before_delete(claim.units)
+                    batch = remove(plan, claim.units)
+                    for hook in self.hooks:
+                        hook.before_commit()
+            committed.append(True)
+            for hook in self.hooks:
+                hook.after_commit()
+        except Exception as error:
+            if committed:
+                raise FailedAfterCommit(batch) from error
+            raise
+        return claim, batch
+
+
+class CascadeCount(UnitAction):
+    def _run(self, collector: Collector, keys: list[Key]) -> tuple[Claim, Batch]:
+        collector = replace(collector, lock=Lock.NONE, reads_every_row=False)
+        assert collector.dry_run is not None
+        units = collector.collect(keys)
+        collector.measure(units)
+        claim = Claim(units, released=collector.released(units))
+        for table, rows in units.rows.items():
+            collector.dry_run.record(self.plan.alias, table, rows)
+        return claim, tally(units)
