@@ -23,7 +23,8 @@ def test_every_stored_column_comes_back(store, server, settings, tmp_path):
     problems = StringIO()
     for domain, keys in KEYS.items():
         for key in keys:
-            call_command("restore_retention", f"{domain}.{key}", stderr=problems)
+            name = f"{domain}.{key}"
+            call_command("restore_retention", name, "--disable-triggers", stderr=problems)
 
     assert problems.getvalue() == ""
     assert contents(store) == before
