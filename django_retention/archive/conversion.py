@@ -6,8 +6,8 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from django_retention.archive.lineage import Lineage
-from django_retention.archive.overrides import Overrides
-from django_retention.archive.shelf import ArchiveError
+from django_retention.archive.options import Overrides
+from django_retention.archive.storage import ArchiveError
 from django_retention.archive.tables import LiveTable
 from django_retention.archive.values import default_of, encoded
 from django_retention.backends.records import Record, Records
@@ -50,6 +50,7 @@ class Conversion:
             for column, default in (self._required | self._new).items()
             if not callable(default) and self._is_insertable(column)
         }
+        self._functions = {c: f for c, f in (self._required | self._new).items() if callable(f)}
         # These are not as the database would print them, so they are not compared with it.
         self.filled = frozenset([*self._new, *self._required])
 
@@ -61,10 +62,9 @@ class Conversion:
 
     def complete(self, record: Record) -> Record:
         """With the defaults that are worked out for each row."""
-        functions = {c: f for c, f in (self._required | self._new).items() if callable(f)}
         return self._fill(
             record,
-            functions,
+            self._functions,
             lambda column, function: encoded(self._records, self.table.fields[column], function()),
         )
 

@@ -7,10 +7,10 @@ from datetime import date
 
 from django.utils.translation import gettext as _
 
-from django_retention.archive.names import Name, files_folder
-from django_retention.archive.overrides import Overrides
-from django_retention.archive.shelf import UNFINISHED, ArchiveError, Shelf
+from django_retention.archive.format import Name, files_folder
+from django_retention.archive.options import Overrides
 from django_retention.archive.states import Migrations, installed
+from django_retention.archive.storage import UNFINISHED, ArchiveError, ArchiveStorage
 from django_retention.plan.graph import Table
 
 Complain = Callable[[str], None]
@@ -27,12 +27,12 @@ class Entry:
 
 
 def find_folders(
-    shelf: Shelf, root: Table, migrations: Migrations, overrides: Overrides
+    archive: ArchiveStorage, root: Table, migrations: Migrations, overrides: Overrides
 ) -> tuple[list[str], list[str]]:
     """Those under each name that the model has had, and those of models that nothing explains."""
     ours, strays = [root.label], []
     try:
-        folders = _listing(shelf, "")[0]
+        folders = _listing(archive, "")[0]
     except ArchiveError:  # the credentials may reach no further than the model's folder
         folders = [*overrides.labels, *migrations.labels_in(root.label.partition(".")[0])]
     for folder in folders:
@@ -48,7 +48,7 @@ def find_folders(
 
 
 def find_entries(
-    shelf: Shelf, label: str, since: date, until: date, complain: Complain
+    archive: ArchiveStorage, label: str, since: date, until: date, complain: Complain
 ) -> Iterator[Entry]:
     """Newest first, which undoes the deletes in order, and meets a row's last version first."""
 
@@ -56,26 +56,26 @@ def find_entries(
         day = DAY.match(name)
         return not day or since.isoformat() <= day[0] <= until.isoformat()
 
-    folders, files = _listing(shelf, label)
+    folders, files = _listing(archive, label)
     for file in filter(wanted, files):
         if ".jsonl" in file:
             complain(_("%s: it belongs in the folder of its day.") % f"{label}/{file}")
-        elif _still_packed(shelf, label, file, folders):
+        elif _still_packed(archive, label, file, folders):
             complain(_("%s: unpack it first.") % f"{label}/{file}")
     for folder in filter(wanted, folders):
         if DAY.fullmatch(folder):
-            yield from _entries_in(shelf, f"{label}/{folder}", complain)
+            yield from _entries_in(archive, f"{label}/{folder}", complain)
         else:
             complain(_("%s: only folders named like 2026-03-31 are read.") % f"{label}/{folder}")
 
 
-def _entries_in(shelf: Shelf, day: str, complain: Complain) -> Iterator[Entry]:
-    folders, files = _listing(shelf, day)
+def _entries_in(archive: ArchiveStorage, day: str, complain: Complain) -> Iterator[Entry]:
+    folders, files = _listing(archive, day)
     for folder in folders:
         if not folder.endswith(files_folder("")):
             complain(_("%s: move what it holds up one folder.") % f"{day}/{folder}")
     copies = {f"{day}/{folder}" for folder in folders}
-    packed = {file: _still_packed(shelf, day, file, folders) for file in files}
+    packed = {file: _still_packed(archive, day, file, folders) for file in files}
     waiting = set(packed.values())
     for file in files:
         if name := Name.parse(day, file):
@@ -89,20 +89,22 @@ def _entries_in(shelf: Shelf, day: str, complain: Complain) -> Iterator[Entry]:
             complain(_("%s: unpack it first.") % f"{day}/{file}")
 
 
-def _listing(shelf: Shelf, folder: str) -> tuple[list[str], list[str]]:
+def _listing(archive: ArchiveStorage, folder: str) -> tuple[list[str], list[str]]:
     """In descending order, and without what crashes and file managers leave behind."""
 
     def ours(names: Sequence[str]) -> list[str]:
         visible = (name for name in names if not name.startswith((".", "__MACOSX", "@eaDir")))
         return sorted((name for name in visible if not name.endswith(UNFINISHED)), reverse=True)
 
-    folders, files = shelf.listing(folder)
+    folders, files = archive.listing(folder)
     return ours(folders), ours(files)
 
 
-def _still_packed(shelf: Shelf, parent: str, file: str, folders: Sequence[str]) -> str | None:
+def _still_packed(
+    archive: ArchiveStorage, parent: str, file: str, folders: Sequence[str]
+) -> str | None:
     """The folder that `file` seems to be packed from, unless its contents are there too."""
     if not (packed := PACKED.fullmatch(file)):
         return None
     folder = f"{parent}/{packed[1]}"
-    return None if packed[1] in folders and any(_listing(shelf, folder)) else folder
+    return None if packed[1] in folders and any(_listing(archive, folder)) else folder

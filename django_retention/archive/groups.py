@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 
-class Groups:
+class DisjointSets:
     """Disjoint sets. Whatever was never joined is alone."""
 
     def __init__(self) -> None:

@@ -1,5 +1,6 @@
 """Places the holds that `--hold` asks for, before the rows are back."""
 
+import json
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -14,7 +15,7 @@ from django_retention.holds.validation import as_json
 from django_retention.models import Hold
 
 
-class Holder:
+class HoldPlacer:
     """One hold for a `match`. Otherwise they list the keys, so that nothing else is held."""
 
     def __init__(self, model: type[Model], reason: str, match: dict[str, Any] | None) -> None:
@@ -24,7 +25,9 @@ class Holder:
         self._match = match
         Hold(model=model._meta.label, match=match or {}, reason=reason).full_clean()
         ours = rows(Hold).filter(model=model._meta.label, reason=reason, until=None)
-        self._placed = {repr(hold.match): False for hold in ours}  # and whether it was needed
+        self._placed = {
+            json.dumps(hold.match, sort_keys=True): False for hold in ours
+        }  # and whether it was needed
 
     def hold(
         self, records: Records, file: Iterable[Rows], units: Collection[int], *, as_archived: bool
@@ -47,7 +50,7 @@ class Holder:
             self._place({"pk__in": some if len(fields) > 1 else [key for (key,) in some]})
 
     def _place(self, match: dict[str, Any]) -> None:
-        if (text := repr(as_json(match))) not in self._placed:
+        if (text := json.dumps(as_json(match), sort_keys=True)) not in self._placed:
             rows(Hold).create(model=self._model._meta.label, match=match, reason=self._reason)
         self.used += not self._placed.get(text)
         self._placed[text] = True

@@ -59,7 +59,7 @@ def columns_at(model: ModelState) -> set[str]:
     return {column for item in model.fields.items() if (column := column_at(*item))}
 
 
-class Tracker:
+class ModelTracker:
     """One model, as the operations of later migrations change it."""
 
     def __init__(self, model: ModelState) -> None:

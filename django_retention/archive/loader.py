@@ -9,11 +9,11 @@ from threading import Event
 
 from django.utils.translation import gettext as _
 
-from django_retention.archive.shelf import ArchiveError
+from django_retention.archive.conflicts import LIVE, ConflictCheck, Finding, Verdict, differences
+from django_retention.archive.storage import ArchiveError
 from django_retention.archive.tables import LiveTable
-from django_retention.archive.triage import LIVE, Finding, Triage, Verdict, differences
 from django_retention.archive.upgrade import Link, Rows, UpgradedFile
-from django_retention.archive.uploads import Uploads
+from django_retention.archive.uploads import FileRestorer
 from django_retention.archive.values import replacement, values_of
 from django_retention.backends.records import Record, Records, Reference
 from django_retention.config.errors import listing
@@ -27,13 +27,13 @@ class _Rewritten(Exception):  # noqa: N818
 
 
 def to_insert(
-    piece: Rows, triage: Triage, units: Collection[int]
+    piece: Rows, check: ConflictCheck, units: Collection[int]
 ) -> Iterator[tuple[Record, list[Reference], bool]]:
     """Each row that is not live, its references that lead nowhere, and whether it outlives them."""
     table = piece.table
     for unit, record in piece.rows:
-        if unit in units and not triage.is_live(table, unit, record):
-            broken = triage.broken(table, record)
+        if unit in units and not check.is_live(table, unit, record):
+            broken = check.broken(table, record)
             fatal = [each for each in broken if each not in table.resetting]
             yield record, fatal or broken, not fatal
 
@@ -53,7 +53,11 @@ class Loader:
         self._silenced: set[Table] = set()
 
     def load(
-        self, file: UpgradedFile, triage: Triage, groups: Sequence[list[int]], uploads: Uploads
+        self,
+        file: UpgradedFile,
+        check: ConflictCheck,
+        groups: Sequence[list[int]],
+        uploads: FileRestorer,
     ) -> None:
         """What the database rejects is halved, down to the units that are at fault."""
         parts = file.size // self._records.most_bytes_in_a_transaction + 1
@@ -62,7 +66,7 @@ class Loader:
             some = pending.pop()
             units = {unit for group in some for unit in group}
             try:
-                commit = partial(self._commit, file, triage, units, uploads)
+                commit = partial(self._commit, file, check, units, uploads)
                 self.links += retry_while_busy(commit, self._cancel)
             except _Rewritten:
                 pending.append(some)
@@ -73,35 +77,40 @@ class Loader:
                 cause = str(error).partition("\n")[0]
                 finding = Finding(Verdict.REFUSED, _("the database rejected them"), cause[:300])
                 for unit in units:
-                    triage.find(unit, finding)
+                    check.find(unit, finding)
             else:
-                triage.inserted |= units
+                check.inserted |= units
         # Rows that this restore brought back may have referred to a unit that came back earlier.
-        live = {unit for unit, finding in triage.findings.items() if finding.verdict in LIVE}
+        live = {unit for unit, finding in check.findings.items() if finding.verdict in LIVE}
         if live and file.has_links:
             self.links += retry_while_busy(
-                partial(self._commit_links, file, triage, live), self._cancel
+                partial(self._commit_links, file, check, live), self._cancel
             )
 
-    def _commit(self, file: UpgradedFile, triage: Triage, units: set[int], uploads: Uploads) -> int:
+    def _commit(
+        self, file: UpgradedFile, check: ConflictCheck, units: set[int], uploads: FileRestorer
+    ) -> int:
         for piece in file if uploads.wanted else ():  # first, so that no row is without its file
-            for record, _broken, kept in to_insert(piece, triage, units):
+            for record, _broken, kept in to_insert(piece, check, units):
                 if kept:
                     uploads.put_back(piece, record)
         links = 0
-        with self._records.transaction(cyclic=triage.cyclic, silenced=self._silenced):
+        with self._records.transaction(cyclic=check.cyclic, silenced=self._silenced):
             for piece in file:
-                self._insert(piece, to_insert(piece, triage, units), uploads)
-            for piece in file if triage.completing & units else ():
-                links += self._put_back(self._own_links(piece, triage, units))
-            return links + self._put_back_all(file, triage, units)
+                self._insert(piece, to_insert(piece, check, units), uploads)
+            for piece in file if check.completing & units else ():
+                links += self._put_back(self._own_links(piece, check, units))
+            return links + self._put_back_all(file, check, units)
 
-    def _commit_links(self, file: UpgradedFile, triage: Triage, units: set[int]) -> int:
+    def _commit_links(self, file: UpgradedFile, check: ConflictCheck, units: set[int]) -> int:
         with self._records.transaction(cyclic=False, silenced=()):
-            return self._put_back_all(file, triage, units)
+            return self._put_back_all(file, check, units)
 
     def _insert(
-        self, piece: Rows, rows: Iterable[tuple[Record, list[Reference], bool]], uploads: Uploads
+        self,
+        piece: Rows,
+        rows: Iterable[tuple[Record, list[Reference], bool]],
+        uploads: FileRestorer,
     ) -> None:
         records, reset = [], set()
         for record, broken, kept in rows:
@@ -119,23 +128,23 @@ class Loader:
     def _placeholder(self, reference: Reference) -> Record:
         return dict.fromkeys(reference.columns, replacement(self._records, reference.field))
 
-    def _own_links(self, piece: Rows, triage: Triage, units: set[int]) -> Iterator[Link]:
+    def _own_links(self, piece: Rows, check: ConflictCheck, units: set[int]) -> Iterator[Link]:
         """Those of live rows that an earlier restore may have reset."""
         table = piece.table
         for unit, record in piece.rows if table.resetting else ():
             key = values_of(record, table.key)
-            if key and unit in units and triage.is_live(table, unit, record):
-                broken = triage.broken(table, record)
+            if key and unit in units and check.is_live(table, unit, record):
+                broken = check.broken(table, record)
                 for each in table.resetting:
                     if each not in broken and (values := values_of(record, each.columns)):
                         lost = dict(zip(each.columns, values, strict=True))
                         if lost != (new := self._placeholder(each)):
                             yield Link(unit=unit, table=table, key=key, lost=lost, placeholder=new)
 
-    def _put_back_all(self, file: UpgradedFile, triage: Triage, units: set[int]) -> int:
+    def _put_back_all(self, file: UpgradedFile, check: ConflictCheck, units: set[int]) -> int:
         return sum(
             self._put_back(
-                link for link in links if link.unit in units and triage.may_put_back(link)
+                link for link in links if link.unit in units and check.may_put_back(link)
             )
             for links in file.links()
         )

@@ -11,10 +11,8 @@ from zipfile import BadZipFile, ZipFile
 
 from django.utils.translation import gettext as _
 
-from django_retention.archive.names import VERSION, Name
-from django_retention.archive.origin import Origin
-from django_retention.archive.shelf import ArchiveError, Shelf
-from django_retention.archive.storages import downloaded
+from django_retention.archive.format import VERSION, Name, Origin
+from django_retention.archive.storage import ArchiveError, ArchiveStorage, downloaded
 from django_retention.backends.records import Record
 
 GZIP_MAGIC = b"\x1f\x8b"
@@ -35,11 +33,11 @@ class Piece:
 
 
 @contextmanager
-def opened(shelf: Shelf, name: Name) -> Iterator["Contents"]:
+def opened(archive: ArchiveStorage, name: Name) -> Iterator["Contents"]:
     if not 1 <= name.version <= VERSION:
         message = _("its format is version %(theirs)s, and this release reads up to %(ours)s.")
         raise ArchiveError(message % {"theirs": name.version, "ours": VERSION})
-    with downloaded(shelf.storage, name.path) as local:
+    with downloaded(archive.backend, name.path) as local:
         yield Contents(cast("IO[bytes]", local.file), name.rows, uniform=name.vendor != "mongodb")
 
 

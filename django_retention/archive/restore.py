@@ -5,28 +5,31 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from datetime import date
 from threading import Event
-from typing import Any
 
 from django.conf import settings
 from django.utils.translation import gettext as _
 
-from django_retention.archive.ages import Ages
+from django_retention.archive.conflicts import (
+    FAILURES,
+    LIVE,
+    ConflictCheck,
+    Finding,
+    SeenRows,
+    Verdict,
+)
 from django_retention.archive.finding import Entry, find_entries, find_folders
-from django_retention.archive.holding import Holder
-from django_retention.archive.ledger import Ledger
+from django_retention.archive.format import Name, Origin, files_folder, schema_tag
+from django_retention.archive.holding import HoldPlacer
 from django_retention.archive.loader import Loader, to_insert
 from django_retention.archive.matching import Match
-from django_retention.archive.names import Name, files_folder, schema_tag
-from django_retention.archive.origin import Origin
-from django_retention.archive.overrides import Overrides
+from django_retention.archive.options import Options
 from django_retention.archive.reader import opened
-from django_retention.archive.shelf import ArchiveError, Shelf
+from django_retention.archive.report import NextExpiry
 from django_retention.archive.states import Migrations
-from django_retention.archive.triage import FAILURES, LIVE, Finding, Triage, Verdict
-from django_retention.archive.upgrade import UpgradedFile, Upgrader
-from django_retention.archive.uploads import Uploads
+from django_retention.archive.storage import ArchiveError, ArchiveStorage
+from django_retention.archive.upgrade import SchemaUpgrader, UpgradedFile
+from django_retention.archive.uploads import FileRestorer
 from django_retention.backends import backend_for
 from django_retention.backends.records import Reference
 from django_retention.config.errors import ConfigError
@@ -37,30 +40,14 @@ from django_retention.plan.target import Target
 QUIET = {Verdict.PRESENT, Verdict.REPEATED, Verdict.UNMATCHED}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    since: date = date.min
-    until: date = date.max
-    run: str | None = None
-    database: str | None = None
-    from_database: str | None = None
-    from_schema: str | None = None
-    assume_schema: bool = False
-    match: dict[str, Any] | None = None
-    overrides: Overrides = field(default_factory=Overrides)
-    complete: bool = False
-    disable_triggers: bool = False
-    dry_run: bool = False
-
-
 @dataclass(kw_only=True)
 class Restore:
     root: Table
-    shelf: Shelf
+    archive: ArchiveStorage
     options: Options
     migrations: Migrations
-    ages: Ages
-    holder: Holder | None
+    expiry: NextExpiry
+    holds: HoldPlacer | None
     warn: Callable[[str], None]
     cancel: Event
 
@@ -108,10 +95,10 @@ class Restore:
     def _entries(self) -> Iterator[Entry]:
         options = self.options
         labels, self.strays = find_folders(
-            self.shelf, self.root, self.migrations, options.overrides
+            self.archive, self.root, self.migrations, options.overrides
         )
         each = [
-            find_entries(self.shelf, f, options.since, options.until, self.fail) for f in labels
+            find_entries(self.archive, f, options.since, options.until, self.fail) for f in labels
         ]
         return iter(heapq.merge(*each, key=lambda entry: entry.name.written, reverse=True))
 
@@ -129,7 +116,7 @@ class _Destination:
         self._schema = options.from_schema or records.schema_of(restore.root)
         self._one_of_many = len(records.schemas_with(restore.root)) > 1
         self._match = None if options.match is None else Match(model, options.match, alias)
-        self._upgrader = Upgrader(records, restore.migrations, options.overrides)
+        self._upgrader = SchemaUpgrader(records, restore.migrations, options.overrides)
         self._loader = Loader(
             records,
             restore.cancel,
@@ -137,7 +124,7 @@ class _Destination:
             disable_triggers=options.disable_triggers,
         )
         self._said: set[str] = set()
-        self._ledger = stack.enter_context(closing(Ledger()))
+        self._seen = stack.enter_context(closing(SeenRows()))
         stack.enter_context(records.session())
 
     def load(self, entry: Entry) -> None:
@@ -148,7 +135,7 @@ class _Destination:
         if name.schema_tag and self._schema and name.schema_tag != schema_tag(self._schema):
             restore.other_schemas += 1
             return
-        with opened(restore.shelf, name) as contents:
+        with opened(restore.archive, name) as contents:
             if not self._is_from_here(name, contents.origin):
                 return
             file = UpgradedFile(self._upgrader, name, contents)
@@ -156,22 +143,22 @@ class _Destination:
             if root and root != restore.root:  # the label has been that of two models
                 return
             restore.files += 1
-            policies = restore.ages.policies
-            triage = Triage(
+            policies = restore.expiry.policies
+            check = ConflictCheck(
                 records,
-                self._ledger,
+                self._seen,
                 restore.root,
                 anchor=column_of(policies[0].anchor, records.connection) if policies else anchor,
                 matched=self._match.units(records, file) if self._match else None,
                 complete=restore.options.complete,
             )
-            groups = triage.decide(file)
+            groups = check.decide(file)
             try:
-                self._load(entry, file, triage, groups)
+                self._load(entry, file, check, groups)
             finally:
-                triage.remember()
-                self._count(file, triage)
-                self._report(name.path, triage)
+                check.remember()
+                self._count(file, check)
+                self._report(name.path, check)
 
     def _is_from_here(self, name: Name, origin: Origin | None) -> bool:
         restore = self._restore
@@ -198,45 +185,45 @@ class _Destination:
         return True
 
     def _load(
-        self, entry: Entry, file: UpgradedFile, triage: Triage, groups: list[list[int]]
+        self, entry: Entry, file: UpgradedFile, check: ConflictCheck, groups: list[list[int]]
     ) -> None:
         restore, units = self._restore, {unit for group in groups for unit in group}
         if restore.options.dry_run:
-            triage.inserted = units
+            check.inserted = units
             return
-        live = {unit for unit, finding in triage.findings.items() if finding.verdict in LIVE}
-        if restore.holder and (units or live):
-            as_archived = not triage.has_broken and not live and not triage.completing
-            restore.holder.hold(self._records, file, units | live, as_archived=as_archived)
+        live = {unit for unit, finding in check.findings.items() if finding.verdict in LIVE}
+        if restore.holds and (units or live):
+            as_archived = not check.has_broken and not live and not check.completing
+            restore.holds.hold(self._records, file, units | live, as_archived=as_archived)
         folder = files_folder(entry.name.batch) if entry.has_files and units else None
-        uploads = Uploads(restore.shelf, folder, wanted=self._upgrader.has_file_fields)
+        uploads = FileRestorer(restore.archive, folder, wanted=self._upgrader.has_file_fields)
         links = self._loader.links
         try:
-            self._loader.load(file, triage, groups, uploads)
+            self._loader.load(file, check, groups, uploads)
         finally:
             restore.links_back += self._loader.links - links
             restore.missing_uploads += uploads.missing
 
-    def _count(self, file: UpgradedFile, triage: Triage) -> None:
+    def _count(self, file: UpgradedFile, check: ConflictCheck) -> None:
         restore = self._restore
-        for piece in file if triage.inserted else ():
+        for piece in file if check.inserted else ():
             table, rows = piece.table.table, []
-            for record, broken, kept in to_insert(piece, triage, triage.inserted):
+            for record, broken, kept in to_insert(piece, check, check.inserted):
                 restore.broken.update((table, reference, kept) for reference in broken)
                 rows += [record] * kept
             restore.restored += Counter({table: len(rows)})
-            restore.ages.note(self._records, table, rows)
-        if fresh := triage.inserted - triage.completing:
+            restore.expiry.note(self._records, table, rows)
+        if fresh := check.inserted - check.completing:
             restore.links += sum(link.unit in fresh for links in file.links() for link in links)
 
-    def _report(self, path: str, triage: Triage) -> None:
+    def _report(self, path: str, check: ConflictCheck) -> None:
         restore = self._restore
         restore.left[Verdict.PRESENT] += sum(
-            triage.roots[unit] for unit in triage.completing.difference(triage.findings)
+            check.roots[unit] for unit in check.completing.difference(check.findings)
         )
         alike: defaultdict[tuple[Verdict, str], list[tuple[Finding, int]]] = defaultdict(list)
-        for unit, finding in triage.findings.items():
-            restore.left[finding.verdict] += (rows := triage.roots[unit])
+        for unit, finding in check.findings.items():
+            restore.left[finding.verdict] += (rows := check.roots[unit])
             if finding.verdict not in QUIET:
                 alike[finding.verdict, finding.cause].append((finding, rows))
         for (verdict, cause), found in alike.items():

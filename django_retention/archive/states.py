@@ -10,8 +10,8 @@ from django.db.migrations.state import ModelState, ProjectState
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
-from django_retention.archive.lineage import Lineage, Tracker, columns_at
-from django_retention.archive.shelf import ArchiveError
+from django_retention.archive.lineage import Lineage, ModelTracker, columns_at
+from django_retention.archive.storage import ArchiveError
 
 
 class Migrations:
@@ -135,7 +135,7 @@ def _find(state: ProjectState, label: str) -> Found | None:
 
 def _follow(found: Found, later: Sequence[Migration], columns: Collection[str]) -> Lineage:
     model, field = found
-    tracker = Tracker(model)
+    tracker = ModelTracker(model)
     tracker.follow(later)
     return tracker.links(field, columns) if field else tracker.lineage()
 

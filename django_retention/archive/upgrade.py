@@ -8,13 +8,12 @@ from django.db import connections
 from django.utils.translation import gettext as _
 
 from django_retention.archive.conversion import Conversion
+from django_retention.archive.format import AppliedMigrations, Name
 from django_retention.archive.lineage import Lineage
-from django_retention.archive.names import Name
-from django_retention.archive.origin import AppliedMigrations
-from django_retention.archive.overrides import Overrides
+from django_retention.archive.options import Overrides
 from django_retention.archive.reader import Contents, Piece
-from django_retention.archive.shelf import ArchiveError
 from django_retention.archive.states import Migrations, installed, is_among
+from django_retention.archive.storage import ArchiveError
 from django_retention.archive.tables import LiveTable
 from django_retention.backends.records import Record, Records
 from django_retention.config.policies import TABLE_LABEL_PREFIX
@@ -42,7 +41,7 @@ class Link:
     placeholder: Record
 
 
-class Upgrader:
+class SchemaUpgrader:
     """Lasts for a whole restore on one database."""
 
     def __init__(self, records: Records, migrations: Migrations, overrides: Overrides) -> None:
@@ -135,7 +134,7 @@ DROPPED = Lineage(model=None, deleted=True)
 class UpgradedFile:
     """Can be gone through many times, like the file."""
 
-    def __init__(self, upgrader: Upgrader, name: Name, contents: Contents) -> None:
+    def __init__(self, upgrader: SchemaUpgrader, name: Name, contents: Contents) -> None:
         self._upgrader = upgrader
         self._name = name
         self._contents = contents

@@ -13,8 +13,7 @@ from django.core.files.storage import Storage
 from django.db.models import FileField
 from django.utils.crypto import get_random_string
 
-from django_retention.archive.shelf import Shelf
-from django_retention.archive.storages import downloaded, relative_name
+from django_retention.archive.storage import ArchiveStorage, downloaded, relative_name
 from django_retention.backends.records import Record
 from django_retention.plan.file_fields import defaults_of, label_of
 
@@ -29,15 +28,15 @@ def copy_name(label: str, name: str) -> str:
     return digest + (suffix if re.fullmatch(r"\.[A-Za-z0-9]{1,10}", suffix) else "")
 
 
-class Uploads:
+class FileRestorer:
     """The files of one batch's rows. `folder` holds the copies, if there are any."""
 
-    def __init__(self, shelf: Shelf, folder: str | None, *, wanted: bool) -> None:
+    def __init__(self, archive: ArchiveStorage, folder: str | None, *, wanted: bool) -> None:
         self.wanted = wanted
         self.missing: Counter[str] = Counter()  # by field
-        self._shelf = shelf
+        self._archive = archive
         self._folder = folder
-        self._copies = set(shelf.listing(folder)[1] if folder else ())
+        self._copies = set(archive.listing(folder)[1] if folder else ())
         self._seen: set[int] = set()
         self._renamed: dict[str, str] = {}
 
@@ -68,12 +67,12 @@ class Uploads:
         storage, path = field.storage, f"{self._folder}/{copy}"
         free = plain = relative_name(storage, name)
         if storage.exists(plain):
-            if _digest(storage, plain) == _digest(self._shelf.storage, path):
+            if _digest(storage, plain) == _digest(self._archive.backend, path):
                 return name
             # Another upload has the name now, and some storages would overwrite it.
             while storage.exists(free):
                 free = _alternative(plain, field.max_length)
-        with downloaded(self._shelf.storage, path) as content:
+        with downloaded(self._archive.backend, path) as content:
             saved = storage.save(free, content, field.max_length)
         return name if saved == plain else saved
 

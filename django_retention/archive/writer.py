@@ -12,10 +12,9 @@ from uuid import UUID
 from django.core.files import File
 from django.utils.translation import gettext as _
 
-from django_retention.archive import names
-from django_retention.archive.groups import Groups
-from django_retention.archive.origin import AppliedMigrations, Origin
-from django_retention.archive.shelf import MOST_BYTES_IN_MEMORY, ArchiveError, Shelf
+from django_retention.archive.format import VERSION, AppliedMigrations, Origin, new_batch, rows_path
+from django_retention.archive.groups import DisjointSets
+from django_retention.archive.storage import MOST_BYTES_IN_MEMORY, ArchiveError, ArchiveStorage
 from django_retention.archive.values import key_of, replacement
 from django_retention.backends.pinning import on_target
 from django_retention.backends.records import Records
@@ -31,7 +30,7 @@ CHARACTERS_AT_ONCE = 2**18
 FASTEST, GZIP = 1, 31
 
 
-class Draft:
+class SpooledFile:
     """A file's lines, compressed as they come, and kept on disk once they are many."""
 
     def __init__(self, origin: Origin) -> None:
@@ -44,7 +43,7 @@ class Draft:
         self._size = 0
 
     def add(self, members: str) -> None:
-        self._waiting.append(f'{{"version":{names.VERSION},{members}{self._tail}')
+        self._waiting.append(f'{{"version":{VERSION},{members}{self._tail}')
         self._tail = "}\n"
         self.lines += 1
         self._size += len(members)
@@ -71,14 +70,14 @@ class Archiver(BatchHook):
     _applied: AppliedMigrations
     _schema: str | None
 
-    def __init__(self, plan: Plan, records: Records, shelf: Shelf, run: UUID) -> None:
+    def __init__(self, plan: Plan, records: Records, archive: ArchiveStorage, run: UUID) -> None:
         self.plan = plan
         self.records = records
-        self.shelf = shelf
+        self.archive = archive
         self.run = run
         self.batch = ""  # the one begun last
         self.deletes_directly = records.deletes_directly
-        self._draft: Draft | None = None
+        self._draft: SpooledFile | None = None
         self._changing = [
             edge for edge in plan.graph.edges if edge.action in {Action.SET, Action.DATABASE_SET}
         ]
@@ -114,13 +113,13 @@ class Archiver(BatchHook):
         with closing(self._draft):
             self._store(self._draft)
 
-    def _begin(self, store: Store) -> Draft:
+    def _begin(self, store: Store) -> SpooledFile:
         plan = self.plan
         tables = [*plan.graph.tables, *self._keys]
         with store.translating_errors(), on_target(plan.connection):
             migrations = self._applied.of({t.model._meta.app_label for t in tables if t.model})
-        self.batch = names.new_batch(plan.graph.root.label, self.run)
-        return Draft(
+        self.batch = new_batch(plan.graph.root.label, self.run)
+        return SpooledFile(
             Origin(
                 database=plan.target.database,
                 schema=self._schema,
@@ -130,7 +129,7 @@ class Archiver(BatchHook):
         )
 
     def _add_rows(
-        self, draft: Draft, units: Units, table: Table, unit_of: Callable[[Node], int]
+        self, draft: SpooledFile, units: Units, table: Table, unit_of: Callable[[Node], int]
     ) -> None:
         head, keys = f'"table":{_json(table.label)},"unit":', list(units.rows[table])
         for start in range(0, len(keys), KEYS_AT_ONCE):
@@ -145,7 +144,7 @@ class Archiver(BatchHook):
                 raise ArchiveError(message % table.label)
 
     def _add_references(
-        self, draft: Draft, units: Units, edge: Edge, unit_of: Callable[[Node], int]
+        self, draft: SpooledFile, units: Units, edge: Edge, unit_of: Callable[[Node], int]
     ) -> None:
         """Those that the batch is about to change in rows that stay."""
         store, table, key = units.store, edge.child, self._keys[edge.child]
@@ -169,16 +168,16 @@ class Archiver(BatchHook):
                 unit = unit_of(units.referred_by(edge, row[width:])[0])
                 draft.add(f'"unit":{unit},"changed":{_json(change)}')
 
-    def _store(self, draft: Draft) -> None:
+    def _store(self, draft: SpooledFile) -> None:
         place = self.records.vendor, self.plan.alias, self._schema
-        self.shelf.save(names.rows_path(self.batch, draft.lines, *place), draft.finished())
+        self.archive.save(rows_path(self.batch, draft.lines, *place), draft.finished())
 
 
 def _numbering(units: Units) -> Callable[[Node], int]:
     """Gives each row the number of its unit. Units that share a row are one."""
     if len(units.parents) == 1:  # whose unit may be of any size
         return lambda _node: 0
-    groups = Groups()
+    groups = DisjointSets()
     for edge in list(units.found):
         if edge.deletes:
             for child, parent in units.links(edge):

@@ -10,13 +10,12 @@ from django.db import connections, router
 from django.db.models import FileField, QuerySet
 from django.utils.translation import gettext as _
 
-from django_retention.archive.names import files_folder
+from django_retention.archive.format import files_folder
 from django_retention.archive.writer import Archiver
 from django_retention.backends import backend_for
 from django_retention.backends.pinning import on_target
-from django_retention.files.copies import make_copy
 from django_retention.files.notes import Note, one_by_one, pending
-from django_retention.files.storages import root_of
+from django_retention.files.storages import make_copy, root_of
 from django_retention.files.survivors import NAMES_AT_ONCE, Survivors
 from django_retention.files.sweep import Sweep
 from django_retention.history.db import on_the_primary
@@ -63,7 +62,7 @@ class FileRemover(BatchHook):
                 note = Note(
                     names={label_of(field): names},
                     written_at=time.time(),
-                    archive=archiver.shelf.alias if archiver else None,
+                    archive=archiver.archive.alias if archiver else None,
                     folder=files_folder(archiver.batch) if archiver else "",
                     root=root_of(field.storage),
                     keep=not plan.policy.delete_files,
@@ -76,7 +75,7 @@ class FileRemover(BatchHook):
                 # A delete receiver may remove them, as django-cleanup's does.
                 for name in names if archiver and plan.receivers else ():
                     with suppress(SuspiciousOperation):
-                        make_copy(archiver.shelf, note.folder, field, name, note.written_at)  # type: ignore[union-attr]
+                        make_copy(archiver.archive, note.folder, field, name, note.written_at)  # type: ignore[union-attr]
 
     def _names(self, units: Units, field: FileField) -> Iterator[list[str]]:
         table, column = table_of(field.model), column_of(field, self._plan.connection)

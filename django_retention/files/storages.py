@@ -1,10 +1,16 @@
-"""Where a storage keeps a name, and what is there now."""
+"""Where a storage keeps a name, what is there now, and its copy in the archive."""
 
 import os
 import posixpath
+from contextlib import suppress
 from pathlib import Path
 
 from django.core.files.storage import FileSystemStorage, Storage
+from django.db.models import FileField
+
+from django_retention.archive.storage import ArchiveStorage, downloaded
+from django_retention.archive.uploads import copy_name
+from django_retention.plan.file_fields import label_of
 
 LOCAL = "file://"
 SKEW_SECONDS = 2.0  # by which a storage's clock may run ahead of ours
@@ -44,3 +50,21 @@ def is_as_noted(storage: Storage, name: str, moment: float) -> bool:
         if storage.exists(name):  # each storage has its own error for a missing file
             raise
         return False
+
+
+def make_copy(
+    archive: ArchiveStorage, folder: str, field: FileField, name: str, noted_at: float
+) -> None:
+    path = f"{folder}/{copy_name(label_of(field), name)}"
+    # `ArchiveStorage.save` raises none of these.
+    with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        # A storage that writes in place can be left with part of a copy.
+        if (begun := archive.backend.exists(path)) and not (
+            is_as_noted(field.storage, name, noted_at)
+            and archive.backend.size(path) < field.storage.size(name)
+        ):
+            return
+        with downloaded(field.storage, name) as source:
+            if begun:
+                archive.backend.delete(path)
+            archive.save(path, source)

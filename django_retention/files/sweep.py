@@ -8,14 +8,13 @@ from dataclasses import replace
 from functools import cache
 
 from django.core.exceptions import SuspiciousOperation
-from django.db import router
+from django.db import DatabaseError, router
 from django.db.models import FileField
 from django.utils.translation import gettext as _
 
-from django_retention.archive.shelf import Shelf
-from django_retention.files.copies import make_copy
+from django_retention.archive.storage import ArchiveStorage
 from django_retention.files.notes import Note, one_by_one, pending
-from django_retention.files.storages import is_as_noted, place_of, root_of
+from django_retention.files.storages import is_as_noted, make_copy, place_of, root_of
 from django_retention.files.survivors import Survivors
 from django_retention.history.db import on_the_primary
 from django_retention.models import PendingRemoval
@@ -37,7 +36,7 @@ class Sweep:
         self._notes = {removal.pk: Note.of(removal) for removal in removals}
         self._survivors = survivors
         self._root = cache(lambda field: root_of(field.storage))
-        self._shelf = cache(Shelf)
+        self._archive = cache(ArchiveStorage)
         self._failed: dict[str, tuple[str, Exception]] = {}
         self.files = sum(map(len, self._notes.values()))
         self.search_seconds = 0.0
@@ -58,7 +57,7 @@ class Sweep:
                     # Even one that stays for now: the row that shares it may have no archive.
                     self._copy(note, field, name)
         began = time.monotonic()
-        named = self._survivors.named(spellings)
+        named = self._named(spellings, removing=bool(files))
         self.search_seconds = time.monotonic() - began
         # In this order, since a row that goes during the search has left its note by then.
         spared, going = self._read_other_notes(spellings.keys() - named, files.keys() - named)
@@ -72,6 +71,16 @@ class Sweep:
                     field.storage.delete(name)
         with on_the_primary(router.db_for_write(PendingRemoval)):
             self._settle()
+
+    def _named(self, spellings: dict[str, set[str]], *, removing: bool) -> set[str]:
+        try:
+            return self._survivors.named(spellings)
+        except DatabaseError as error:
+            if removing:
+                raise
+            message = _("Every file was copied to the archive, since any may be shared: %s")
+            self.notices[message % error] = None
+            return set(spellings)
 
     def _read_other_notes(self, places: set[str], doomed: set[str]) -> tuple[set[str], set[str]]:
         """Of these places, those left to another target, and those that others are to remove."""
@@ -93,7 +102,7 @@ class Sweep:
     def _copy(self, note: Note, field: FileField, name: str) -> None:
         if note.archive:
             with self._attempt(field, name):
-                make_copy(self._shelf(note.archive), note.folder, field, name, note.written_at)
+                make_copy(self._archive(note.archive), note.folder, field, name, note.written_at)
 
     def _settle(self) -> None:
         """Only what failed stays noted."""

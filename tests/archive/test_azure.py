@@ -9,7 +9,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage, storages
 
-from django_retention.archive.storages import downloaded, list_folder
+from django_retention.archive.storage import downloaded, list_folder
 from tests.archive.helpers import archive, restore, stored
 from tests.archive.records.models import Page, Report, Sample
 from tests.archive.test_files import put, read, remove, report

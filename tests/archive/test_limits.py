@@ -10,7 +10,7 @@ import pytest
 from django.db import connection
 
 from django_retention import prune
-from django_retention.archive.shelf import Shelf
+from django_retention.archive.storage import ArchiveStorage
 from django_retention.backends.sql.tables import SqlTables
 from django_retention.rows.store import Busy
 from tests.archive.helpers import archive, lines_in, numbers_in, policy, restore, stored
@@ -73,8 +73,8 @@ def test_sqlites_limit_on_variables():
 @pytest.mark.databases("mysql", "postgresql")
 @pytest.mark.parametrize("model", [Event, Job])
 def test_workers_on_a_slow_storage_archive_each_row_once(cold, monkeypatch, model):
-    save = Shelf.save
-    monkeypatch.setattr(Shelf, "save", lambda *args: (save(*args), time.sleep(0.03)))
+    save = ArchiveStorage.save
+    monkeypatch.setattr(ArchiveStorage, "save", lambda *args: (save(*args), time.sleep(0.03)))
     fill(model, old=2400)
     children = [Step, Line] if model is Job else []
     prune(retention=policy(model, *children, archive="cold", batch_size=50), workers=4)

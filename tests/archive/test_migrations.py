@@ -11,7 +11,7 @@ from django.db import connection, migrations, models
 from django.db.migrations import AddField, AlterField, RemoveField, RenameField, RenameModel
 from django.utils import timezone
 
-from django_retention.archive.names import Name
+from django_retention.archive.format import Name
 from tests.archive.helpers import files_in, restore
 from tests.archive.project import create, initial
 from tests.archive.test_files import media, read

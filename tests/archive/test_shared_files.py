@@ -158,6 +158,17 @@ def test_a_file_that_a_receiver_removes_is_archived_first(delete_files):
     assert read(Report.objects.get().file) == "a.txt"
 
 
+@pytest.mark.databases("sqlite", "postgresql")
+def test_an_archive_copies_every_file_while_it_cannot_tell_which_are_shared(cold):
+    report("a.txt")
+    sql("ALTER TABLE records_mail RENAME TO hidden")
+    try:
+        assert "Every file was copied" in archive(Report, Page).notices[0]
+    finally:
+        sql("ALTER TABLE hidden RENAME TO records_mail")
+    assert (media(), len(list(cold.rglob("*.txt")))) == (["a.txt"], 1)
+
+
 def test_a_file_that_is_nowhere_is_reported():
     report("a.txt")
     archive(Report, Page)

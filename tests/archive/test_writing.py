@@ -172,9 +172,9 @@ KILLED_AFTER_STORING = """
 import os, signal, sys, json, django
 django.setup()
 from django_retention import prune
-from django_retention.archive.shelf import Shelf
-save = Shelf.save
-Shelf.save = lambda *args: (save(*args), os.kill(os.getpid(), signal.SIGKILL))
+from django_retention.archive.storage import ArchiveStorage
+save = ArchiveStorage.save
+ArchiveStorage.save = lambda *args: (save(*args), os.kill(os.getpid(), signal.SIGKILL))
 prune(retention=json.loads(sys.argv[1]))
 """
 

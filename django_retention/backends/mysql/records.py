@@ -3,17 +3,18 @@
 import json
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
-from functools import cached_property
 from importlib import import_module
 from itertools import groupby
 from typing import Any
 
 from django.utils.translation import gettext as _
 
-from django_retention.backends.mysql.catalogue import locate, quoted
+from django_retention.backends.mysql.backend import MySQL
+from django_retention.backends.mysql.catalogue import quoted
 from django_retention.backends.records import Column, Dump, Record, Reference
 from django_retention.backends.sql.dialect import Sql
 from django_retention.backends.sql.records import SqlRecords
+from django_retention.compat import unlogged_cursor
 from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.graph import Table
 from django_retention.rows.store import Row
@@ -55,6 +56,7 @@ ENCODER = json.JSONEncoder(
 
 class MySQLRecords(SqlRecords):
     vendor = "mysql"
+    dialect: MySQL
 
     def verify(self, table: Table) -> None:
         for (name,) in self._catalogue(BEYOND_CONNECTION, table):
@@ -75,7 +77,9 @@ class MySQLRecords(SqlRecords):
         references = []
         for (_name, schema, name), parts in groupby(rows, key=lambda row: row[:3]):
             columns, theirs = zip(*(part[3:] for part in parts), strict=True)
-            parent = Table(name if schema == self._schema else quoted(schema, name))
+            parent = Table(
+                name if schema == self.dialect.locate(Table(name))[0] else quoted(schema, name)
+            )
             references.append(Reference(columns=columns, parent=parent, parent_columns=theirs))
         return references
 
@@ -102,7 +106,7 @@ class MySQLRecords(SqlRecords):
         self.dialect.cursor().close()
         # Of mysqlclient, or of PyMySQL in its place.
         cursors = import_module(f"{self.connection.Database.__name__}.cursors")
-        return self.connection.make_cursor(self.connection.connection.cursor(cursors.SSCursor))
+        return unlogged_cursor(self.connection, self.connection.connection.cursor(cursors.SSCursor))
 
     @contextmanager
     def session(self) -> Iterator[None]:
@@ -117,14 +121,15 @@ class MySQLRecords(SqlRecords):
         flags -= {"", "NO_ZERO_DATE", "NO_ZERO_IN_DATE", "TRADITIONAL"}
         with (
             self.dialect.session(),
-            self._setting("time_zone", "+00:00"),
-            self._setting("sql_mode", ",".join(flags)),
+            self.dialect.session_variables(time_zone="+00:00", sql_mode=",".join(flags)),
         ):
             yield
 
     @contextmanager
     def transaction(self, *, cyclic: bool, silenced: Collection[Table]) -> Iterator[None]:
-        unchecked = self._setting("foreign_key_checks", 0) if cyclic else nullcontext()
+        unchecked = (
+            self.dialect.session_variables(foreign_key_checks=0) if cyclic else nullcontext()
+        )
         with unchecked, self.dialect.transaction(durable=True):
             yield
 
@@ -135,19 +140,5 @@ class MySQLRecords(SqlRecords):
         with self.dialect.translating_errors(), self.dialect.cursor() as cursor:
             cursor.executemany(text, rows)
 
-    @contextmanager
-    def _setting(self, name: str, value: object) -> Iterator[None]:
-        saved = self.dialect.query(Sql(f"SELECT @@{name}"))[0]
-        self.dialect.execute(Sql(f"SET SESSION {name} = %s", [value]))
-        try:
-            yield
-        finally:
-            if self.connection.connection and self.connection.is_usable():
-                self.dialect.execute(Sql(f"SET SESSION {name} = %s", saved))
-
-    @cached_property
-    def _schema(self) -> str:
-        return str(self.dialect.query(Sql("SELECT DATABASE()"))[0][0])
-
     def _catalogue(self, query: str, table: Table) -> list[Row]:
-        return self.dialect.query(Sql(query, locate(table.name, self._schema)))
+        return self.dialect.query(Sql(query, self.dialect.locate(table)))

@@ -8,14 +8,13 @@ from django.db import router
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
-from django_retention.archive.ages import Ages
-from django_retention.archive.flags import options_from
-from django_retention.archive.holding import Holder
+from django_retention.archive.holding import HoldPlacer
 from django_retention.archive.matching import Match
-from django_retention.archive.restore import Options, Restore
-from django_retention.archive.shelf import ArchiveError, Shelf
+from django_retention.archive.options import Options, options_from
+from django_retention.archive.report import NextExpiry, passed_over, summary, warnings
+from django_retention.archive.restore import Restore
 from django_retention.archive.states import Migrations
-from django_retention.archive.summary import passed_over, summary, warnings
+from django_retention.archive.storage import ArchiveError, ArchiveStorage
 from django_retention.config.errors import ConfigErrors, listing
 from django_retention.config.names import fold
 from django_retention.config.policies import Policy, storage_alias
@@ -59,20 +58,20 @@ class Command(BaseCommand):
             standing = read_policies(errors)
             errors.raise_if_any()
             sources = _sources(flags["name"], flags["archive"], standing)
-            shelves = {alias: Shelf(alias) for _model, alias in sources}
+            archives = {alias: ArchiveStorage(alias) for _model, alias in sources}
             options = options_from(flags, migrations)
-            holders = {model: _prepare(model, options, flags["hold"]) for model, _alias in sources}
+            holds = {model: _prepare(model, options, flags["hold"]) for model, _alias in sources}
         except (ImproperlyConfigured, ArgumentTypeError) as error:
             raise CommandError(error) from error
         with cancel_on_signals() as cancel:
             restores = [
                 Restore(
                     root=table_of(model),
-                    shelf=shelves[alias],
+                    archive=archives[alias],
                     options=options,
                     migrations=migrations,
-                    ages=Ages(model._meta.label, _covering(model, standing)),
-                    holder=holders[model],
+                    expiry=NextExpiry(model._meta.label, _covering(model, standing)),
+                    holds=holds[model],
                     warn=self.stderr.write,
                     cancel=cancel,
                 )
@@ -94,7 +93,7 @@ class Command(BaseCommand):
         if not any(restore.files for restore in restores):
             if any(restore.strays or restore.other_databases for restore in restores):
                 raise CommandError(_("Nothing was restored, but the files above may be the ones."))
-            places = listing(f"{each.shelf.alias}:{each.root.label}/" for each in restores)
+            places = listing(f"{each.archive.alias}:{each.root.label}/" for each in restores)
             self.stdout.write(_("Nothing to restore: no archive file matches in %s.") % places)
 
 
@@ -120,12 +119,12 @@ def _sources(
     return list(dict.fromkeys(sources))
 
 
-def _prepare(model: type[Model], options: Options, reason: str | None) -> Holder | None:
+def _prepare(model: type[Model], options: Options, reason: str | None) -> HoldPlacer | None:
     """Refuses a --match or a --hold that cannot work, before any row is restored."""
     if options.match is not None:
         Match(model, options.match, options.database or router.db_for_write(model))
     try:
-        return None if reason is None else Holder(model, reason.strip(), options.match)
+        return None if reason is None else HoldPlacer(model, reason.strip(), options.match)
     except ValidationError as error:
         causes = "; ".join(f"{name}: {' '.join(said)}" for name, said in error.message_dict.items())
         raise ArgumentTypeError(_("--hold cannot be placed. %s") % causes) from error

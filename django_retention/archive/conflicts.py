@@ -5,6 +5,7 @@ follows its references: a row whose target is absent is reset or left out as its
 or else keeps its unit out. Only a fingerprint of each key stays in memory.
 """
 
+import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,14 +13,44 @@ from enum import IntEnum, auto
 
 from django.utils.translation import gettext as _
 
-from django_retention.archive.groups import Groups
-from django_retention.archive.ledger import Fate, Ledger
+from django_retention.archive.groups import DisjointSets
 from django_retention.archive.tables import LiveTable
 from django_retention.archive.upgrade import Link, Rows
 from django_retention.archive.values import fingerprint, values_of
 from django_retention.backends.records import Record, Records, Reference
 from django_retention.plan.graph import Table
 from django_retention.rows.store import Row
+
+
+class Fate(IntEnum):
+    RESTORED = auto()
+    WITHHELD = auto()  # so whatever has its key in the table is another row
+
+
+class SeenRows:
+    """What became of the rows of earlier files, by fingerprint, in a temporary file."""
+
+    def __init__(self) -> None:
+        self._file = sqlite3.connect("")
+        self._file.execute("CREATE TABLE fates (row PRIMARY KEY, fate) WITHOUT ROWID")
+        self._file.execute("CREATE TABLE versions (row PRIMARY KEY, digest) WITHOUT ROWID")
+
+    def record(self, fates: Iterable[tuple[bytes, Fate]], versions: dict[bytes, int]) -> None:
+        """A row keeps the digest of the version that was met first."""
+        rows = ((row, int(fate)) for row, fate in fates)
+        self._file.executemany("INSERT OR REPLACE INTO fates VALUES (?, ?)", rows)
+        self._file.executemany("INSERT OR IGNORE INTO versions VALUES (?, ?)", versions.items())
+
+    def fate(self, row: bytes) -> Fate | None:
+        found = self._file.execute("SELECT fate FROM fates WHERE row = ?", [row]).fetchone()
+        return Fate(found[0]) if found else None
+
+    def newest_version(self, row: bytes) -> int | None:
+        found = self._file.execute("SELECT digest FROM versions WHERE row = ?", [row]).fetchone()
+        return int(found[0]) if found else None
+
+    def close(self) -> None:
+        self._file.close()
 
 
 class Verdict(IntEnum):
@@ -53,11 +84,11 @@ def differences(archived: Record, live: Record, ignored: Collection[str]) -> lis
     ]
 
 
-class Triage:
+class ConflictCheck:
     def __init__(
         self,
         records: Records,
-        ledger: Ledger,
+        seen: SeenRows,
         root: Table,
         *,
         anchor: str | None,
@@ -65,7 +96,7 @@ class Triage:
         complete: bool,
     ) -> None:
         self._records = records
-        self._ledger = ledger
+        self._seen = seen
         self._root = root
         self._anchor = anchor
         self._matched = matched
@@ -95,10 +126,10 @@ class Triage:
         twins = {unit: each for unit, each in self._twins.items() if unit not in self.completing}
         for unit, finding in (twins | self._clashes).items():
             self.find(unit, finding)
-        groups, before = Groups(), None
+        groups, before = DisjointSets(), None
         # What is left out can in turn be the target of rows that were passed already.
         while len(self.findings) < len(self.roots) and before != self._progress():
-            groups, before = Groups(), self._progress()
+            groups, before = DisjointSets(), self._progress()
             dependents: defaultdict[int, dict[int, Finding]] = defaultdict(dict)
             for piece in file if self._has_references else ():
                 for reference in piece.table.references:
@@ -140,7 +171,7 @@ class Triage:
 
     def may_put_back(self, link: Link) -> bool:
         """A unit that was live all along may have lost the reference in the ordinary way."""
-        fate = self._ledger.fate(fingerprint(link.table.table, link.table.key, link.key))
+        fate = self._seen.fate(fingerprint(link.table.table, link.table.key, link.key))
         wanted = link.unit not in self.findings or fate is Fate.RESTORED
         return wanted and fate is not Fate.WITHHELD and not self.broken(link.table, link.lost)
 
@@ -151,7 +182,7 @@ class Triage:
             if (name not in self._live and name not in self._absent) or unit in self.findings
             if (fate := self._fate(unit, untried=Fate.WITHHELD))
         )
-        self._ledger.record(fates, self._versions)
+        self._seen.record(fates, self._versions)
 
     def _progress(self) -> tuple[int, int]:
         return len(self.findings), len(self._absent)
@@ -196,10 +227,10 @@ class Triage:
         row = fingerprint(table.table, columns, [record[name] for name in columns])
         digest = hash(repr([item for item in record.items() if item[0] not in ignored]))
         self._versions[row] = digest
-        if (newest := self._ledger.newest_version(row)) is not None:
+        if (newest := self._seen.newest_version(row)) is not None:
             verdict = Verdict.REPEATED if newest == digest else Verdict.OLDER
             cause = _("a newer file has another version of the row")
-        elif self._ledger.fate(fingerprint(table.table, table.key, key)):
+        elif self._seen.fate(fingerprint(table.table, table.key, key)):
             verdict, cause = Verdict.CONFLICT, _("a newer file has another row with the same key")
         else:
             return
@@ -242,7 +273,7 @@ class Triage:
                 cause = _("a live row has the same key and other values")
                 self.find(unit, Finding(Verdict.CHANGED, cause, example))
         for name, (unit, _record, values) in () if decides else keyed.items():
-            if self._ledger.fate(name) is Fate.RESTORED:  # in a dry run
+            if self._seen.fate(name) is Fate.RESTORED:  # in a dry run
                 finding = Finding(Verdict.REFUSED, taken, _example(columns, values))
                 self._clashes.setdefault(unit, finding)
 
@@ -253,7 +284,7 @@ class Triage:
         self,
         piece: Rows,
         reference: Reference,
-        groups: Groups,
+        groups: DisjointSets,
         dependents: defaultdict[int, dict[int, Finding]],
     ) -> None:
         table, parent, columns = piece.table, reference.parent, reference.parent_columns
@@ -275,7 +306,7 @@ class Triage:
                 if not resets and unit not in dependents[owner]:
                     dependents[owner][unit] = _finding(table, reference, values, withheld)
                 continue
-            fate = (owner is not None and self._fate(owner)) or self._ledger.fate(name)
+            fate = (owner is not None and self._fate(owner)) or self._seen.fate(name)
             if fate is Fate.WITHHELD and resets:
                 self._absent.add(name)
             elif fate is Fate.WITHHELD:

@@ -1,8 +1,9 @@
-"""Reads the flags of `restore_retention`."""
+"""The flags of `restore_retention`, read and checked."""
 
 import json
 from argparse import ArgumentTypeError
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 from uuid import UUID
@@ -11,14 +12,47 @@ from django.core.exceptions import ValidationError
 from django.db.models import JSONField
 from django.utils.translation import gettext as _
 
-from django_retention.archive.overrides import Overrides
-from django_retention.archive.restore import Options
 from django_retention.archive.states import Migrations, installed
 from django_retention.config.policies import TABLE_LABEL_PREFIX, database_alias
 from django_retention.plan.edges import table_of
 from django_retention.plan.graph import Table
 
 SWITCHES = ("assume_schema", "complete", "disable_triggers", "dry_run")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overrides:
+    adapt: bool = False
+    labels: dict[str, str | None] = field(default_factory=dict)  # `None` leaves the rows out
+    # Of today's table: an archived column and what it is called now, or `None` to leave it out.
+    columns: dict[Table, dict[str, str | None]] = field(default_factory=dict)
+    values: dict[Table, dict[str, Any]] = field(default_factory=dict)  # for new columns
+    migrations: dict[str, list[str]] = field(default_factory=dict)  # for files that record none
+
+    def label_for(self, label: str) -> str | None:
+        """The table of a many-to-many field is named after its model."""
+        if label in self.labels:
+            return self.labels[label]
+        for old, new in self.labels.items():
+            if label.startswith(f"{old}_"):
+                return new and new + label.removeprefix(old)
+        return label
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    since: date = date.min
+    until: date = date.max
+    run: str | None = None
+    database: str | None = None
+    from_database: str | None = None
+    from_schema: str | None = None
+    assume_schema: bool = False
+    match: dict[str, Any] | None = None
+    overrides: Overrides = field(default_factory=Overrides)
+    complete: bool = False
+    disable_triggers: bool = False
+    dry_run: bool = False
 
 
 def options_from(flags: Mapping[str, Any], migrations: Migrations) -> Options:

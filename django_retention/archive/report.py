@@ -1,0 +1,143 @@
+"""What a restore says when it has ended."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from typing import TYPE_CHECKING, Any
+
+from django.db.models import DateTimeField
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from django_retention.archive.conflicts import Verdict
+from django_retention.backends.records import Record, Records
+from django_retention.config.anchors import value_field
+from django_retention.config.durations import format_duration
+from django_retention.config.policies import Policy
+from django_retention.plan.edges import column_of, table_of
+from django_retention.plan.expiry import anchor_moment, current_time
+from django_retention.plan.graph import Table
+
+if TYPE_CHECKING:
+    from django_retention.archive.restore import Restore
+
+
+class NextExpiry:
+    """When restored rows would be pruned again."""
+
+    def __init__(self, label: str, policies: Sequence[Policy]) -> None:
+        self._label = label
+        self.policies = policies
+        self._oldest: dict[Policy, datetime] = {}
+
+    def note(self, records: Records, table: Table, rows: Iterable[Record]) -> None:
+        policies = [each for each in self.policies if table_of(each.anchor.model) == table]
+        for row in rows if policies else ():
+            for policy in policies:
+                value = records.decode(row.get(column_of(policy.anchor, records.connection)))
+                # Infinity and the like say nothing of when.
+                with suppress(ValueError, TypeError, OverflowError):
+                    moment = _moment(policy, value, records.connection)
+                    self._oldest[policy] = min(moment, self._oldest.get(policy, moment))
+
+    def result(self) -> list[str]:
+        if not self.policies:
+            return [_("No policy in RETENTION covers %s, so the rows stay.") % self._label]
+        hold = f'Hold.objects.create(model={json.dumps(self._label)}, match={{...}}, reason="...")'
+        advice = _("To keep them, run this again with --hold REASON, or place a hold with %s.")
+        return [*map(self._when, self.policies), advice % hold]
+
+    def _when(self, policy: Policy) -> str:
+        names = {"name": policy.name, "age": format_duration(policy.max_age)}
+        oldest = self._oldest.get(policy)
+        if oldest is None or oldest <= current_time() - policy.max_age:
+            return (
+                _("%(name)s keeps %(age)s, so they would be pruned again by its next run.") % names
+            )
+        due = timezone.localtime(oldest + policy.max_age, timezone.get_default_timezone())
+        message = _("%(name)s keeps %(age)s, so they would be pruned again from %(due)s on.")
+        return message % (names | {"due": f"{due:%Y-%m-%d %H:%M %Z}"})
+
+
+def _moment(policy: Policy, value: Any, connection: Any) -> datetime:
+    if policy.epoch:
+        return anchor_moment(policy, float(value))
+    moment = value if isinstance(value, datetime) else datetime.fromisoformat(value)
+    if not isinstance(value_field(policy.anchor), DateTimeField):
+        return anchor_moment(policy, date(moment.year, moment.month, moment.day))
+    return anchor_moment(policy, moment.replace(tzinfo=moment.tzinfo or connection.timezone))
+
+
+def summary(restore: "Restore") -> Iterator[str]:
+    root, left, dry_run = restore.root, restore.left, restore.options.dry_run
+    did = _("to restore") if dry_run else _("restored")
+    others = {
+        _("already in the table"): left[Verdict.PRESENT],
+        _("in the table with other values"): left[Verdict.CHANGED],
+        _("archived more than once"): left[Verdict.REPEATED] + left[Verdict.OLDER],
+        _("in conflict with another row that has the key"): left[Verdict.CONFLICT],
+        _("could not be restored"): left[Verdict.REFUSED],
+        _("did not match"): left[Verdict.UNMATCHED],
+    }
+    parts = [f"{restore.restored[root]:,} {did}"]
+    parts += [f"{rows:,} {why}" for why, rows in others.items() if rows]
+    yield f"{root.label}: {'; '.join(parts)}"
+    yield from (
+        f"  + {t.label}: {rows:,} {did}" for t, rows in restore.restored.items() if t != root
+    )
+    if links := restore.links if dry_run else restore.links_back:
+        yield f"  + {_('references to them')}: {links:,} {did}"
+    if restore.holds and restore.holds.used:
+        yield _("Legal holds that keep them until you end them: %s.") % f"{restore.holds.used:,}"
+    elif restore.restored and not restore.holds:
+        yield from restore.expiry.result()
+    if dry_run:
+        yield _("This was a dry run. Nothing was changed.")
+
+
+def warnings(restore: "Restore") -> Iterator[str]:
+    """How what came back differs from what was archived."""
+    for (table, reference, kept), rows in restore.broken.items():
+        if kept:
+            message = _(
+                "%(field)s is reset in %(rows)s rows, as its on_delete says: their %(parent)s is "
+                "not there. If that comes back, run this again with --complete."
+            )
+        else:
+            message = _(
+                "%(rows)s rows of %(table)s are left out, as on_delete says: their %(parent)s is "
+                "not there. If that comes back, run this again with --complete."
+            )
+        yield message % {
+            "field": f"{table.label}.{reference.field.name}",
+            "table": table.label,
+            "parent": reference.parent.label,
+            "rows": f"{rows:,}",
+        }
+    if not restore.options.dry_run and (missed := restore.links - restore.links_back) > 0:
+        message = _(
+            "%s references to restored rows were not put back, since the rows that held them have "
+            "changed or gone. If those come back, run this again with --complete."
+        )
+        yield message % f"{missed:,}"
+    for label, files in restore.missing_uploads.items():
+        message = _("%(files)s files of %(field)s are neither in their storage nor in the archive.")
+        yield message % {"files": f"{files:,}", "field": label}
+
+
+def passed_over(restore: "Restore") -> Iterator[str]:
+    """Files that may be the ones wanted, each with the flag that would take them."""
+    for name, files in restore.other_databases.items():
+        message = _("%(files)s files came from the database %(name)s. --from-database takes those.")
+        yield message % {"files": f"{files:,}", "name": name}
+    if restore.other_schemas and not restore.files:
+        yield _("The archive has files of other schemas. --from-schema NAME takes those of one.")
+    app, _dot, model = restore.root.label.partition(".")
+    for folder in restore.strays:
+        if not restore.files or folder.startswith(f"{app}.") or folder.endswith(f".{model}"):
+            message = _(
+                "%(old)s/ is the archive of no model that the migrations know. If it is this "
+                "one's, say --rename %(old)s=%(new)s, and if not, --drop %(old)s."
+            )
+            yield message % {"old": folder, "new": restore.root.label}
