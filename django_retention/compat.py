@@ -34,7 +34,7 @@ def compile_where(query: Query, connection: Any) -> tuple[str, list[Any]]:
 
 
 def compile_column(query: Query, connection: Any, name: str) -> str:
-    return query.get_compiler(connection=connection).compile(query.resolve_ref(name))[0]
+    return str(query.get_compiler(connection=connection).compile(query.resolve_ref(name))[0])
 
 
 def compile_from(query: Query, connection: Any) -> tuple[list[str], list[Any]]:

@@ -11,7 +11,7 @@ import pytest
 from django.db import connection
 
 from django_retention import PruneError
-from django_retention.backends.postgresql.partitions.waiting import Background
+from django_retention.backends.postgresql.partitions.waiting import BackgroundConnection
 from django_retention.models import PruneRun
 from tests.core.helpers import before_statement, sql
 from tests.partitions.helpers import (
@@ -250,13 +250,13 @@ def test_kill_9_as_a_concurrent_detach_is_sent(subprocess_env, ours):
 
 def test_a_detach_that_starts_too_late_for_its_claim_is_still_ours(monkeypatch):
     daily({40: 2})
-    start = Background.start
+    start = BackgroundConnection.start
 
     def late(self, statement, proceed):
         start(self, statement, lambda: proceed() and not time.sleep(1.2))
 
     with monkeypatch.context() as patch:
-        patch.setattr(Background, "start", late)
+        patch.setattr(BackgroundConnection, "start", late)
         killed_after_the_detach()
     assert (outcome(run()), tables()) == ((2, None), set())
 

@@ -11,7 +11,7 @@ from django.db import DatabaseError, transaction
 from django.utils.translation import gettext as _
 
 from django_retention.backends.mysql import catalogue, replicas
-from django_retention.backends.mysql.cascades import MySQLCascadeCheck
+from django_retention.backends.mysql.catalogue import MySQLCascadeCheck
 from django_retention.backends.mysql.inspector import MySQLInspector
 from django_retention.backends.mysql.pinning import MySQLPin
 from django_retention.backends.pinning import Execute, second_connection

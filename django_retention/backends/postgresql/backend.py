@@ -21,6 +21,7 @@ from django_retention.backends.postgresql.store import PostgreSQLStore
 from django_retention.backends.sql.backend import SqlBackend
 from django_retention.backends.sql.cascades import CascadeCheck
 from django_retention.backends.sql.dialect import Sql
+from django_retention.compat import unlogged_cursor
 from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.edges import table_of
 from django_retention.plan.graph import ForeignKey, Table
@@ -63,7 +64,7 @@ FLUSH = "SELECT lo_unlink(lo_create(0))"
 
 
 class PostgreSQL(SqlBackend):
-    most_params = 100_000  # they travel as arrays
+    most_params = 100_000  # they are sent as arrays
     store_class = PostgreSQLStore
     pin_class = PostgreSQLPin if is_psycopg3 else None
     cascade_check = PostgreSQLCascadeCheck
@@ -140,7 +141,7 @@ class PostgreSQL(SqlBackend):
         return getattr(error, "sqlstate", None) in LIMITS
 
     def verbatim(self, column: str) -> str:
-        # Text is exact for every type, infinity and the repeated hour of autumn included.
+        # Text is exact for every type, even infinity and the hour that repeats as clocks go back.
         return f"{column}::text"
 
     def stored(self, value: Any) -> str:
@@ -182,7 +183,7 @@ class PostgreSQL(SqlBackend):
         # Only a client cursor takes several statements at once, and Django's need not be one.
         super().cursor().close()
         with self.connection.wrap_database_errors:
-            return self.connection.make_cursor(ClientCursor(self.connection.connection))
+            return unlogged_cursor(self.connection, ClientCursor(self.connection.connection))
 
     def classify_error(self, error: DatabaseError) -> type[Exception] | None:
         return ERROR_CLASSES.get(getattr(error.__cause__, "sqlstate", ""))

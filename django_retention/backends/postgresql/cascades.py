@@ -8,6 +8,7 @@ from django.db import DataError
 from django_retention.backends.postgresql.catalogue import regclass
 from django_retention.backends.sql.cascades import CascadeCheck
 from django_retention.backends.sql.dialect import Sql
+from django_retention.compat import atomic_depth
 from django_retention.rows.store import Busy
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ ADDED = "django-retention found a new cascade: "
 class PostgreSQLCascadeCheck(CascadeCheck):
     dialect: "PostgreSQL"
     proven: list[int] | None
-    _doubted = False
+    _has_failed = False
 
     def version(self) -> list[int]:
         acting = self._acting
@@ -35,20 +36,20 @@ class PostgreSQLCascadeCheck(CascadeCheck):
         return [oid for (oid,) in self.dialect.query(statement)]
 
     def before_batch(self) -> None:
-        if self.graph.edges or self._doubted:  # otherwise there should be no such trigger at all
+        if self.graph.edges or self._has_failed:  # otherwise there should be no such trigger at all
             super().before_batch()
 
     def before_commit(self) -> None:
         acting, known = self._acting, self.proven or []
         proof = f"SELECT ('{ADDED}' || oid)::int {acting.text} AND oid <> ALL(%s::oid[])"
         # Django's own commit then finds nothing to send. In a TestCase there is none.
-        commit = "; COMMIT" * (len(self.dialect.connection.atomic_blocks) <= 1)
+        commit = "; COMMIT" * (atomic_depth(self.dialect.connection) <= 1)
         try:
             self.dialect.execute(Sql(proof + commit, [*acting.params, known]))
         except DataError as error:
             if ADDED not in str(error):
                 raise
-            self.proven, self._doubted = None, True
+            self.proven, self._has_failed = None, True
             raise Busy(str(error)) from error
 
     @cached_property

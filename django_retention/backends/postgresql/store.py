@@ -1,4 +1,4 @@
-"""What makes the walk of an anchor index faster on PostgreSQL."""
+"""Two faster walks on PostgreSQL: many ranges of the index at once, or storage order."""
 
 from contextlib import suppress
 from typing import Any
@@ -6,11 +6,10 @@ from typing import Any
 from django.db import DatabaseError
 
 from django_retention.backends.postgresql.catalogue import regclass
-from django_retention.backends.postgresql.storage_order import StorageOrderStore
 from django_retention.backends.sql.dialect import Sql
 from django_retention.backends.sql.indexes import anchor_index
 from django_retention.backends.sql.store import SqlStore
-from django_retention.rows.store import Busy, Span, Store
+from django_retention.rows.store import Busy, Key, Row, Span, Store
 
 FEWEST_SCATTERED_ROWS = 50_000
 SMALLEST_SCATTERED_SHARE = 0.05
@@ -19,6 +18,8 @@ SELECT reltuples FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 JOIN pg_stats s ON (s.schemaname, s.tablename, s.attname) = (nspname, relname, %s)
 WHERE c.oid = to_regclass(%s) AND NOT relhassubclass AND abs(correlation) < 0.5
 """
+# A sequential scan may begin in the middle, to share its reads with another.
+FROM_THE_START = "SET LOCAL enable_seqscan = off; "
 
 
 class PostgreSQLStore(SqlStore):
@@ -57,3 +58,42 @@ class PostgreSQLStore(SqlStore):
         store = StorageOrderStore(self.dialect, self.plan)
         store.indexed = self.indexed
         return store
+
+
+class StorageOrderStore(SqlStore):
+    """Walks page by page, where the anchor index would visit a page for every row.
+
+    A row's ctid takes the place of its anchor in the walk, but never in the test of its age.
+    """
+
+    def anchor_at(self, lower: Any | None, offset: int, *, inclusive: bool = True) -> Any | None:
+        where = self._placed(">=" if inclusive else ">", lower or "(0,0)")
+        rows = self._scan(self._expired.select(["ctid::text"], where, f" LIMIT 1 OFFSET {offset}"))
+        return rows[0][0] if rows else None
+
+    def anchors_every(self, lower: Any, size: int, count: int) -> list[Any | None]:
+        outputs, limit = ["ctid", "row_number() OVER () - 1 AS n"], f" LIMIT {size * count + 1}"
+        rows = self._expired.select(outputs, self._placed(">=", lower), limit)
+        every = f"SELECT ctid::text FROM ({rows.text}) found WHERE n > 0 AND mod(n, {size}) = 0"
+        return [*(place for (place,) in self._scan(Sql(every, rows.params))), None][:count]
+
+    def scan_by_anchor(self, lower: Any, limit: int) -> list[Row]:
+        outputs = ["ctid::text", *self._key_outputs()]
+        where = self._placed(">=", lower)
+        return self._scan(self._expired.select(outputs, where, f" LIMIT {limit}"))
+
+    def scan_by_key(self, anchor: Any | None, after: Key | None, limit: int) -> list[Key]:
+        if anchor is None:
+            return super().scan_by_key(anchor, after, limit)
+        return self._scan(self._expired.select(self._key_outputs(), self._placed("=", anchor)))
+
+    def _within(self, span: Span) -> Sql:
+        where = self._placed(">=", span.lower)
+        return where if span.upper is None else where & Sql("ctid < %s::tid", [span.upper])
+
+    def _placed(self, operator: str, place: str) -> Sql:
+        expired = self.dialect.recheck(self.root, self._where)
+        return Sql(f"ctid {operator} %s::tid", [place]) & expired
+
+    def _scan(self, statement: Sql) -> list[Row]:
+        return self.dialect.query(Sql(FROM_THE_START + statement.text, statement.params))

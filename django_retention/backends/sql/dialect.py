@@ -8,13 +8,13 @@ from threading import Event
 from typing import Any
 
 from django.db import DatabaseError
-from django.db.backends.utils import names_digest
 from django.db.transaction import atomic
 from django.utils.translation import gettext as _
 
 from django_retention.backends.base import Backend
 from django_retention.backends.pinning import on_target
 from django_retention.backends.sql.cascades import CascadeCheck
+from django_retention.compat import names_digest, unlogged_cursor
 from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.graph import Expression, Table
 from django_retention.plan.plans import Plan
@@ -89,7 +89,7 @@ class Dialect(Backend):
         return rows
 
     def recheck(self, table: Table, condition: Sql) -> Sql:
-        """The condition, in a form that tempts no planner away from the key's index."""
+        """The condition, in a form that no index can serve, so that the key's is used."""
         return Sql(f"({condition.text}) IS TRUE", condition.params)
 
     def source(self, table: Table, columns: Sequence[str]) -> str:
@@ -100,7 +100,7 @@ class Dialect(Backend):
         return ""
 
     def order_hint(self, table: Table, column: str, pinned: Collection[str]) -> str:
-        """Insists on an index that gives rows in this order, when `pinned` each hold one value."""
+        """Forces an index that gives rows in this order, when `pinned` each hold one value."""
         return ""
 
     def delete_from(self, table: Table, columns: Sequence[str]) -> str:
@@ -160,8 +160,8 @@ class Dialect(Backend):
 
     def cursor(self) -> Any:
         # Django's own call runs the health check, and an engine such as django-tenants' chooses
-        # the schema in it. The debug wrapper is dropped, or its log would hold every key.
-        return self.connection.make_cursor(self.connection.cursor().cursor)
+        # the schema in it.
+        return unlogged_cursor(self.connection, self.connection.cursor().cursor)
 
     def on_the_primary(self) -> AbstractContextManager[None]:
         return on_target(self.connection)
@@ -185,8 +185,8 @@ class Dialect(Backend):
         try:
             yield
         except DatabaseError as error:
-            if classify_error := self.classify_error(error):
-                raise classify_error(str(error)) from error
+            if kind := self.classify_error(error):
+                raise kind(str(error)) from error
             raise
 
     def missing_table(self, table: Table) -> Exception:

@@ -61,7 +61,7 @@ def run_watched(
         raise IndexUnavailable(cause)
 
 
-def execute_on(connection: Any, statement: str) -> None:
+def execute_on(connection: Any, statement: str, params: Sequence[Any] | None = None) -> None:
     """From a thread other than the connection's own."""
     with shared_between_threads(connection), connection.cursor() as cursor:
-        cursor.execute(statement)
+        cursor.execute(statement, params)

@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from django.core.exceptions import EmptyResultSet, FullResultSet
 from django.db.models import Model, Q
 from django.db.models.lookups import Exact
-from django.db.models.sql import Query
 
+from django_retention import compat
 from django_retention.backends.sql.dialect import Sql
 
 
@@ -22,21 +21,11 @@ class Selection:
         *,
         alias: str | None = None,
     ) -> None:
-        query = Query(model)
-        table = query.get_initial_alias()
-        query.add_q(condition)
-        if alias:
-            query.change_aliases({table: alias})
-        compiler = query.get_compiler(connection=connection)
-        self.anchor = compiler.compile(query.resolve_ref(anchor))[0] if anchor else ""
-        try:
-            text, params = compiler.compile(query.where)
-        except EmptyResultSet:
-            text, params = "1 = 0", []
-        except FullResultSet:
-            text, params = "1 = 1", []
-        self.where = Sql(f"({text})", list(params))
-        self._tables, self._table_params = compiler.get_from_clause()
+        query = compat.filtered_query(model, condition, alias)
+        self.anchor = compat.compile_column(query, connection, anchor) if anchor else ""
+        text, params = compat.compile_where(query, connection)
+        self.where = Sql(f"({text})", params)
+        self._tables, self._table_params = compat.compile_from(query, connection)
         self.pinned = set(_pinned_columns(query))
         joins = len(self._tables) > 1
         self.self_contained = not joins and not re.search(r"\bSELECT\b", text, re.IGNORECASE)
@@ -54,7 +43,7 @@ class Selection:
         return Sql(f"SELECT {', '.join(columns)} FROM {source.text}{tail}", source.params)
 
 
-def _pinned_columns(query: Query) -> Iterator[str]:
+def _pinned_columns(query: compat.Query) -> Iterator[str]:
     """Those of the model's own table that the condition allows only one value."""
     conditions: Any = query.where.children
     for each in conditions:

@@ -4,17 +4,30 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+from django.db import models
 from django.db.models import BooleanField, Model, QuerySet, Sum
 from django.db.models.expressions import RawSQL
 
 from django_retention.backends.sql.dialect import Dialect, Sql
-from django_retention.backends.sql.sizes import is_wide, size_of
 from django_retention.config.errors import ConfigError
 from django_retention.plan.graph import Edge, Table
 from django_retention.rows.generic import generic_references, generic_referents
 from django_retention.rows.store import Lock, Match, Row, Store
 
 FEWEST_VALUES = 100
+NARROW = (
+    models.BooleanField,
+    models.DateField,
+    models.DecimalField,
+    models.DurationField,
+    models.FloatField,
+    models.ForeignKey,
+    models.IntegerField,
+    models.TimeField,
+    models.UUIDField,
+)
+LONGEST_NARROW_TEXT = 1000
+PARSED_JSON_FACTOR = 5  # Python's objects, to the text that they come from
 
 
 class SqlTables(Store):
@@ -154,3 +167,24 @@ class SqlTables(Store):
     def _matching(self, model: type[Model], where: Sql) -> QuerySet[Any]:
         condition = RawSQL(where.text, where.params, BooleanField())
         return QuerySet(model, using=self.connection.alias).filter(condition)
+
+
+class ByteLength(models.Func):
+    function = "LENGTH"
+    output_field = models.BigIntegerField()
+
+    def as_postgresql(self, compiler: Any, connection: Any) -> Any:
+        return self.as_sql(
+            compiler, connection, template="octet_length(%(expressions)s::text)::int8"
+        )
+
+
+def is_wide(field: Any) -> bool:
+    if isinstance(field, models.CharField | models.FileField | models.GenericIPAddressField):
+        return not field.max_length or field.max_length > LONGEST_NARROW_TEXT
+    return not isinstance(field, NARROW)
+
+
+def size_of(field: Any) -> Any:
+    is_text = isinstance(field, models.TextField | models.CharField | models.BinaryField)
+    return ByteLength(field.name) * (1 if is_text else PARSED_JSON_FACTOR)

@@ -1,4 +1,9 @@
-"""Shares SQLite's one write lock with the application."""
+"""Shares SQLite's one write lock with the application.
+
+Batches run back to back for a turn of `TURN_SECONDS`. The lock is then left free for longer than
+a waiting writer sleeps between its attempts, and the WAL is checkpointed in that gap. Commits are
+not synced one by one unless they must be durable: the end of the session syncs them all.
+"""
 
 import time
 from collections.abc import Iterator
@@ -8,8 +13,8 @@ from django.db import transaction
 from django.utils.translation import gettext as _
 
 from django_retention.backends.sql.dialect import Dialect, Sql
-from django_retention.backends.sqlite.pragmas import Pragmas
-from django_retention.backends.sqlite.wal import Wal
+from django_retention.backends.sqlite.wal import Pragmas, Wal
+from django_retention.compat import sqlite_transaction_mode
 from django_retention.rows.store import Busy
 
 CACHE_KIB = 32_000
@@ -114,12 +119,9 @@ class Session:
     @contextmanager
     def _immediate(self) -> Iterator[None]:
         # A deferred transaction that reads first fails, with no wait, if anyone has written since.
-        mode, self._connection.transaction_mode = self._connection.transaction_mode, "IMMEDIATE"
-        try:
-            with transaction.atomic(self._connection.alias):
-                yield
-        finally:
-            self._connection.transaction_mode = mode
+        connection = self._connection
+        with sqlite_transaction_mode(connection, "IMMEDIATE"), transaction.atomic(connection.alias):
+            yield
 
     def _flush(self) -> None:
         """A real write at the usual `synchronous` syncs the whole WAL. So does anyone else's."""

@@ -8,11 +8,10 @@ from django_retention.backends.sql.dialect import Sql
 from django_retention.backends.sql.indexes import anchor_index
 from django_retention.backends.sql.ranking import Newest
 from django_retention.backends.sql.store import SqlStore
-from django_retention.backends.sqlite.ranking import NewestByInstant
 from django_retention.config.anchors import value_field
 from django_retention.plan.expiry import anchor_value
 from django_retention.plan.guards import KeepLast
-from django_retention.plan.stored_dates import BEGINS_WITH_DATE
+from django_retention.plan.stored_dates import BEGINS_WITH_DATE, JULIAN_DAY
 from django_retention.rows.store import Key, Span
 
 
@@ -53,3 +52,13 @@ class SQLiteStore(SqlStore):
             f"WHERE anchor >= '' AND NOT {BEGINS_WITH_DATE.format('anchor')}"
         )
         return not self.plan.policy.epoch and bool(self.dialect.query(Sql(statement)))
+
+
+class NewestByInstant(Newest):
+    def _rank(self, order: Sequence[str]) -> list[str]:
+        return [JULIAN_DAY.format(order[0]), *order]  # it rounds to milliseconds
+
+    def _has_enough_newer(self, newer: str, ours: Sequence[str], where: Sql) -> Sql:
+        # Two offsets differ by little more than a day, which bounds the search in the index.
+        near = f"{self._order[0]} >= date(substr({ours[0]}, 1, 10), '-2 days')"
+        return self._nth("1", where & Sql(f"{near} AND {newer}"), self._count)

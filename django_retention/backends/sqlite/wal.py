@@ -5,16 +5,36 @@ copied, just as a writer starts it over. So ours, like SQLite's own, begin only 
 """
 
 from contextlib import suppress
+from typing import Any
 
 from django.db import DatabaseError
 
-from django_retention.backends.sql.dialect import Sql
-from django_retention.backends.sqlite.pragmas import Pragmas
+from django_retention.backends.sql.dialect import Dialect, Sql
 from django_retention.rows.store import Busy
 
 RESTART_PAGES = 25_000
 MOST_PAGES = 64_000
 RESTART_WAIT_MS = 20
+
+
+class Pragmas:
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.saved: dict[str, Any] = {}
+
+    def run(self, pragma: str) -> Any:
+        rows = self.dialect.query(Sql(f"PRAGMA {pragma}"))
+        return rows[0][0] if rows else None
+
+    def set(self, name: str, value: int) -> None:
+        self.saved.setdefault(name, self.run(name))
+        self.run(f"{name} = {value}")
+
+    def restore(self) -> None:
+        saved, self.saved = self.saved, {}
+        if self.dialect.connection.connection is not None:
+            for name, value in reversed(saved.items()):
+                self.run(f"{name} = {int(value)}")
 
 
 class Wal:

@@ -1,13 +1,23 @@
-"""Takes a partition out of its table, or puts it back, while inserts go on."""
+"""Takes a partition out of its table, or puts it back, while inserts go on.
+
+A partition goes from ATTACHED to DETACHED in one transaction with its claim, the comment that
+says it is ours. Where PostgreSQL allows it, the detach is concurrent instead, on a second
+connection, and the partition is DETACHING while older transactions end. If that wait is cancelled
+it stays so, and a later call finalizes it. `detach()` is called again and again, and raises `Busy`
+until the partition is DETACHED.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
 from uuid import uuid4
 
-from django_retention.backends.postgresql.partitions.claims import Claim, read_claim
 from django_retention.backends.postgresql.partitions.survey import UNBOUNDED, UNTIMED
-from django_retention.backends.postgresql.partitions.tree import Node, State
-from django_retention.backends.postgresql.partitions.waiting import CUE, Background, Traffic
+from django_retention.backends.postgresql.partitions.tree import Claim, Node, State, read_claim
+from django_retention.backends.postgresql.partitions.waiting import (
+    CUE,
+    BackgroundConnection,
+    LockHolders,
+)
 from django_retention.backends.sql.dialect import Dialect, Sql
 from django_retention.rows.store import Busy
 
@@ -40,18 +50,18 @@ END $$; COMMIT
 COMMENT = "COMMENT ON TABLE {} IS %s"
 CHECKS_UNTIL = 190000  # the first version not known to add a CHECK in a concurrent detach
 INTERRUPTED = {"57014", "55P03", "40P01"}  # cancelled, a lock timeout of the role's, deadlock
-OVERTAKEN = {"42P01", "55000"}  # no longer a partition; a pending or DEFAULT one has appeared
+SUPERSEDED = {"42P01", "55000"}  # no longer a partition; a pending or DEFAULT one has appeared
 
 
-class Changed(Exception):  # noqa: N818
+class PartitionChanged(Exception):  # noqa: N818
     """The partition is not as it was surveyed."""
 
 
 class Detacher:
-    def __init__(self, dialect: Dialect, traffic: Traffic) -> None:
+    def __init__(self, dialect: Dialect, holders: LockHolders) -> None:
         self._dialect = dialect
-        self._traffic = traffic
-        self._background = Background(dialect)
+        self._holders = holders
+        self._background = BackgroundConnection(dialect)
         self._current: Node | None = None
         self._claimed = True  # whether the current one's claim has been committed
         self._resumed = False  # an earlier detach of ours may finish first, and still be ours
@@ -84,12 +94,12 @@ class Detacher:
         with self._dialect.transaction(durable=True):
             self._restore_comment(node)
 
-    def standing(self, node: Node) -> tuple[State, str | None]:
+    def read_state(self, node: Node) -> tuple[State, str | None]:
         """Its state and its comment now."""
         assert node.parent
         rows = self._dialect.query(Sql(STANDING, [node.oid, node.name]))
         if not rows or rows[0][0] not in {None, node.parent.oid}:
-            raise Changed
+            raise PartitionChanged
         parent, pending, comment = rows[0]
         if parent is None:
             return State.DETACHED, comment
@@ -98,7 +108,7 @@ class Detacher:
     def close(self) -> None:
         try:
             if self._background.started:
-                with suppress(Busy, Changed):
+                with suppress(Busy, PartitionChanged):
                     self._conclude()
         finally:
             self._background.close()
@@ -112,17 +122,17 @@ class Detacher:
         if concurrently:
             self._background.connect()
         with (
-            self._traffic.gap([node.parent.oid, node.oid, *node.referenced]),
+            self._holders.after_they_finish([node.parent.oid, node.oid, *node.referenced]),
             self._dialect.transaction(durable=True),
         ):
             self._claim(node, concurrently=concurrently)
             if concurrently:
-                self._hand_over(node)
+                self._detach_concurrently(node)
             else:
                 self._dialect.execute(Sql(self._statement(node)))
         node.state = State.DETACHING if concurrently else State.DETACHED
 
-    def _hand_over(self, node: Node) -> None:
+    def _detach_concurrently(self, node: Node) -> None:
         self._current, self._resumed, self._claimed = node, False, False
         mark = f"/* {uuid4().hex} */"
         with self._background.start_on_cue(f"{self._statement(node)} CONCURRENTLY {mark}"):
@@ -130,8 +140,8 @@ class Detacher:
         self._claimed = True
 
     def _resume(self, node: Node) -> None:
-        if self.standing(node)[0] is not State.DETACHING:
-            raise Changed
+        if self.read_state(node)[0] is not State.DETACHING:
+            raise PartitionChanged
         if self._dialect.query(Sql(STILL_SEES_IT, [node.oid])):
             raise Busy
         assert node.claim
@@ -149,14 +159,14 @@ class Detacher:
                 self._renew_claim(node)
             return
         code = getattr(error.__cause__, "sqlstate", None)
-        node.state = self.standing(node)[0]
+        node.state = self.read_state(node)[0]
         # After a FINALIZE, the detach of a call that died may still be running.
         if node.state is State.DETACHING and code in INTERRUPTED and not self._resumed:
             self._renew_claim(node)
-        if node.state is State.ATTACHED or (code in OVERTAKEN and not self._resumed):
+        if node.state is State.ATTACHED or (code in SUPERSEDED and not self._resumed):
             self.release(node)
-        if code in OVERTAKEN:
-            raise Changed from error
+        if code in SUPERSEDED:
+            raise PartitionChanged from error
         if code in INTERRUPTED:
             raise Busy from error
         raise error
@@ -166,9 +176,9 @@ class Detacher:
         assert node.bounds
         lock = f"LOCK TABLE ONLY {node.parent.sql} IN SHARE UPDATE EXCLUSIVE MODE"
         self._dialect.execute(Sql(lock))
-        state, comment = self.standing(node)
+        state, comment = self.read_state(node)
         if state is not State.ATTACHED:
-            raise Changed
+            raise PartitionChanged
         earlier = read_claim(comment)
         leaves_a_check = concurrently and self._dialect.connection.pg_version < CHECKS_UNTIL
         node.claim = Claim(

@@ -7,10 +7,10 @@ from django.db import DatabaseError
 from django.utils.translation import gettext as _
 
 from django_retention.backends.postgresql.partitions import partman, refusals
-from django_retention.backends.postgresql.partitions.detaching import Changed, Detacher
+from django_retention.backends.postgresql.partitions.detaching import Detacher, PartitionChanged
 from django_retention.backends.postgresql.partitions.survey import Survey
 from django_retention.backends.postgresql.partitions.tree import Node, State
-from django_retention.backends.postgresql.partitions.waiting import Traffic
+from django_retention.backends.postgresql.partitions.waiting import LockHolders
 from django_retention.backends.sql.dialect import Dialect, Sql
 from django_retention.config.errors import ConfigError
 
@@ -19,11 +19,11 @@ class Dropper:
     def __init__(self, dialect: Dialect, is_held: Callable[[], bool]) -> None:
         self._dialect = dialect
         self._is_held = is_held
-        self._traffic = Traffic(dialect)
-        self.detacher = Detacher(dialect, self._traffic)
+        self._holders = LockHolders(dialect)
+        self.detacher = Detacher(dialect, self._holders)
 
     def drop(self, survey: Survey, node: Node, most: int | None) -> int:
-        """The rows that went. `Changed` if it may not go after all, and is in its table again."""
+        """The rows that went. On `PartitionChanged` it is in its table again."""
         if self._dialect.in_test_case:
             self._dialect.connection.check_constraints()  # deferred checks forbid a drop
         if survey.tree.hypertable:
@@ -34,7 +34,7 @@ class Dropper:
         self.detacher.detach(node)
         try:
             return self._count_and_drop(survey, node, most, State.DETACHED)
-        except (Changed, DatabaseError, ConfigError):
+        except (PartitionChanged, DatabaseError, ConfigError):
             if self._dialect.connection.is_usable():
                 self._put_back(node)
             raise
@@ -42,11 +42,11 @@ class Dropper:
     def _count_and_drop(self, survey: Survey, node: Node, most: int | None, state: State) -> int:
         with self._locked(node, state):
             refusals.check_unreferenced(survey, node)
-            rows, all_expired = survey.census(node, most)
+            rows, all_expired = survey.count_rows(node, most)
             if not (survey.is_expired(node) and all_expired) or (most is not None and rows > most):
-                raise Changed
+                raise PartitionChanged
             if rows and self._is_held():  # the count may have taken minutes
-                raise Changed
+                raise PartitionChanged
             if node.partitioned:
                 partman.forget(self._dialect, node)
             self._dialect.execute(Sql(f"DROP TABLE {node.sql}"))
@@ -55,11 +55,11 @@ class Dropper:
     @contextmanager
     def _locked(self, node: Node, state: State) -> Iterator[None]:
         def check() -> None:
-            if self.detacher.standing(node)[0] is not state:
-                raise Changed
+            if self.detacher.read_state(node)[0] is not state:
+                raise PartitionChanged
 
         with (
-            self._traffic.gap([node.oid, *node.referenced]),
+            self._holders.after_they_finish([node.oid, *node.referenced]),
             self._dialect.transaction(durable=True),
         ):
             check()
@@ -69,7 +69,7 @@ class Dropper:
 
     def _put_back(self, node: Node) -> None:
         assert node.parent
-        if self.detacher.standing(node)[0] is not State.DETACHED:
+        if self.detacher.read_state(node)[0] is not State.DETACHED:
             return
         try:
             self.detacher.attach(node)

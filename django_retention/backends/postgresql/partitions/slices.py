@@ -10,13 +10,14 @@ from django_retention.backends.postgresql.partitions.survey import Survey
 from django_retention.backends.postgresql.partitions.tree import Node
 from django_retention.backends.sql.dialect import Sql
 from django_retention.backends.sql.store import SqlStore
+from django_retention.plan.graph import Table
 from django_retention.rows.store import Match
 
 
 class SliceStore(SqlStore):
     """Every statement names the range, so that PostgreSQL plans for no other partition."""
 
-    def __init__(self, survey: Survey, within: Sql) -> None:
+    def __init__(self, survey: Survey, within: Sql, nodes: Sequence[Node] = ()) -> None:
         expiry = survey.plan.expiry
         here = Q(RawSQL(within.text, within.params, BooleanField()))
         expiry = expiry._replace(age=expiry.age & here, undated=expiry.undated & here)
@@ -24,6 +25,9 @@ class SliceStore(SqlStore):
             survey.dialect, replace(survey.plan, expiry=expiry), dry_run=survey.dry_run
         )
         self._slice = within
+        if nodes:  # so that a batch's check does not grow with the number of partitions
+            tables = [Table(node.name) for node in nodes]
+            self.cascade_check = self.dialect.cascade_check(self.dialect, self.plan.graph, tables)
 
     def rank_with(self, whole: "SliceStore") -> None:
         """So that `keep_last` reads the whole table once, and not for each partition."""
@@ -40,12 +44,14 @@ class SliceStore(SqlStore):
 def whole_slice(survey: Survey) -> SliceStore:
     """All that the call may delete."""
     if survey.branched:
-        return SliceStore(survey, _stored_in(survey, survey.waiting, "<> ALL"))
+        return SliceStore(survey, _stored_in(survey, survey.at_cutoff, "<> ALL"))
     return SliceStore(survey, _below_rounded(survey))
 
 
-def loose_slice(survey: Survey) -> SliceStore:
-    return SliceStore(survey, _stored_in(survey, survey.loose) & _below_rounded(survey))
+def unbounded_slice(survey: Survey) -> SliceStore:
+    return SliceStore(
+        survey, _stored_in(survey, survey.unbounded) & _below_rounded(survey), survey.unbounded
+    )
 
 
 def partition_slice(survey: Survey, node: Node) -> SliceStore:
@@ -54,7 +60,7 @@ def partition_slice(survey: Survey, node: Node) -> SliceStore:
     for operator, bound in zip((">=", "<"), node.bounds, strict=True):
         if survey.is_finite(bound):
             within &= _anchored(survey, operator, bound)
-    return SliceStore(survey, within)
+    return SliceStore(survey, within, node.family())
 
 
 def _below_rounded(survey: Survey) -> Sql:

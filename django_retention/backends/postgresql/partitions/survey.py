@@ -1,4 +1,4 @@
-"""Sorts a table's partitions into those that go whole, those that wait, and those with no bound."""
+"""Sorts partitions into those that are expired, those at the cutoff, and those with no bound."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -38,10 +38,10 @@ class Survey:
     dry_run: bool
     leftovers: list[Node] = field(default_factory=list)  # an earlier call began to detach them
     expired: list[Node] = field(default_factory=list)  # oldest first
-    loose: list[Node] = field(default_factory=list)  # they stay, and lose expired rows by batches
-    waiting: list[Node] = field(default_factory=list)  # the cutoff falls inside them
-    foreign: list[Node] = field(default_factory=list)  # someone else is detaching them
-    rounded: str | None = None  # the lowest bound of those that wait
+    unbounded: list[Node] = field(default_factory=list)  # they lose expired rows by batches
+    at_cutoff: list[Node] = field(default_factory=list)  # the cutoff falls inside them
+    detaching: list[Node] = field(default_factory=list)  # someone else is detaching them
+    rounded: str | None = None  # the lowest bound of those at the cutoff
     branched: bool = False  # whether other partitions can hold the same times as those
 
     def __post_init__(self) -> None:
@@ -53,11 +53,33 @@ class Survey:
         for node in reversed(self.nodes):  # sub-partitions before their parents
             if node.parent and node.state is not State.ATTACHED:
                 ours = node.claim and node.parent.range_key == self.column
-                (self.leftovers if ours else self.foreign).append(node)
-        self._indispensable = self._last_of_partman_sets() | self._above_foreign()
+                (self.leftovers if ours else self.detaching).append(node)
+        self._must_stay = self._last_of_partman_sets() | self._above_detaching()
         self._visit(self.tree.root, "MINVALUE", dated=False, shared=False, forked=False)
         self.expired.sort(key=lambda node: self._range(node)[::-1])
         self.branched |= self.tree.space_partitioned
+
+    def notices(self) -> list[str]:
+        notices = []
+        if self.rounded is not None and self.is_finite(self.rounded):
+            message = _(
+                "The cutoff is rounded down to %s, the lower bound of the partition it is in."
+            )
+            notices.append(message % f"{self.moment(self.rounded):%Y-%m-%d %H:%M:%S %Z}")
+        elif self.rounded is not None:
+            message = _("The cutoff is in a partition with no lower bound, which stays whole.")
+            notices.append(message)
+        for node in self.at_cutoff:
+            if node.bounds and node.bounds[1] in {"MAXVALUE", "infinity"}:
+                message = _("%s has no upper bound, so it never goes, and nor do its expired rows.")
+                notices.append(message % node.name)
+        message = _(
+            "%s has our comment, but someone else detached or renamed it, so it is left alone. "
+            "Drop it, or remove the comment to keep it."
+        )
+        notices += [message % name for name in self.tree.disowned]
+        message = _("Someone else has begun to detach %s, so it is left alone.")
+        return notices + [message % node.name for node in self.detaching]
 
     def is_expired(self, node: Node) -> bool:
         return self._range(node)[1] <= self._cutoff
@@ -78,7 +100,7 @@ class Survey:
         seconds = Sql(f"SELECT extract(epoch FROM %s::{self._type}::timestamptz)", [bound])
         return EPOCH + timedelta(microseconds=int(self.dialect.query(seconds)[0][0] * 10**6))
 
-    def census(self, node: Node, most: int | None = None) -> tuple[int, bool]:
+    def count_rows(self, node: Node, most: int | None = None) -> tuple[int, bool]:
         """Its rows, counted to just past `most`, and whether each of those is expired."""
         old = self._old
         rows = f"SELECT {old.text} AS old FROM {node.sql} AS {ALIAS} LIMIT %s"
@@ -160,11 +182,11 @@ class Survey:
         ]
         return set(filter(self.is_expired, (max(each, key=self._range) for each in sets if each)))
 
-    def _above_foreign(self) -> set[Node]:
+    def _above_detaching(self) -> set[Node]:
         """A drop of one of these would take a partition that someone else is detaching."""
         above = set()
-        for foreign in self.foreign:
-            node = foreign.parent
+        for other in self.detaching:
+            node = other.parent
             while node and node.parent:
                 if node.bounds and node.parent.range_key == self.column and self.is_expired(node):
                     above.add(node)
@@ -174,9 +196,9 @@ class Survey:
     def _visit(self, node: Node, lower: str, *, dated: bool, shared: bool, forked: bool) -> None:
         """`node` may hold both expired and young rows, from `lower` on."""
         if not node.partitioned and not dated:
-            self.loose.append(node)
+            self.unbounded.append(node)
         elif not node.partitioned:
-            self.waiting.append(node)
+            self.at_cutoff.append(node)
             self.branched |= shared
             self.rounded = min(lower, self.rounded or lower, key=self._positions.__getitem__)
         by_anchor = node.range_key == self.column
@@ -185,7 +207,7 @@ class Survey:
                 continue
             if not by_anchor:
                 self._visit(child, lower, dated=dated, shared=shared, forked=True)
-            elif not child.bounds or child in self._indispensable:
+            elif not child.bounds or child in self._must_stay:
                 self._visit(child, lower, dated=False, shared=forked, forked=forked)
             elif self.is_expired(child):
                 self.expired.append(child)

@@ -1,14 +1,15 @@
-"""Two ways to wait for other transactions without making anyone wait for us."""
+"""Two ways to wait for other transactions without blocking any."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from queue import SimpleQueue
 from typing import Any
 
+from django_retention.backends.cancellable import Cancellable
 from django_retention.backends.pinning import second_connection
 from django_retention.backends.sql.dialect import Dialect, Sql
+from django_retention.backends.sql.indexes import execute_on
 from django_retention.rows.store import Busy
 
 LONGEST_WAIT_SECONDS = 0.25  # then the engine looks at its bounds, holds and cancel again
@@ -21,7 +22,7 @@ WHERE relation = ANY(%s::oid[]) AND granted AND pid IS DISTINCT FROM pg_backend_
 """
 
 
-class Traffic:
+class LockHolders:
     """A lock request that waits blocks all behind it, so none is made behind a long transaction."""
 
     def __init__(self, dialect: Dialect) -> None:
@@ -29,7 +30,7 @@ class Traffic:
         self._ahead: set[str] | None = None
 
     @contextmanager
-    def gap(self, tables: Sequence[int]) -> Iterator[None]:
+    def after_they_finish(self, tables: Sequence[int]) -> Iterator[None]:
         """Enter once those who held the tables at first, or after our last failure, are gone."""
         deadline = time.monotonic() + LONGEST_WAIT_SECONDS
         while self._ahead != set():
@@ -46,15 +47,14 @@ class Traffic:
             raise
 
 
-class Background:
+class BackgroundConnection:
     """Runs what cannot be in a transaction, where a lock_timeout would be session state."""
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         self._stack = ExitStack()
         self._connection: Any = None
-        self._thread: ThreadPoolExecutor | None = None
-        self._running: Future[None] | None = None
+        self._running: Cancellable | None = None
 
     @property
     def started(self) -> bool:
@@ -65,7 +65,6 @@ class Background:
             self._connection = self._stack.enter_context(
                 second_connection(self._dialect.connection)
             )
-            self._connection.inc_thread_sharing()
         self._connection.ensure_connection()
 
     def start(self, statement: str, proceed: Callable[[], bool] = lambda: True) -> None:
@@ -73,12 +72,10 @@ class Background:
 
         def run() -> None:
             if proceed():
-                with self._connection.cursor() as cursor:
-                    cursor.execute(statement, ())
+                execute_on(self._connection, statement, ())
 
         self.connect()
-        self._thread = self._thread or ThreadPoolExecutor(1)
-        self._running = self._thread.submit(run)
+        self._running = Cancellable(run, self._connection.connection.cancel)
 
     @contextmanager
     def start_on_cue(self, statement: str) -> Iterator[None]:
@@ -105,19 +102,14 @@ class Background:
 
     def has_ended(self) -> bool:
         assert self._running
-        return bool(wait([self._running], LONGEST_WAIT_SECONDS).done)
+        return self._running.has_ended(LONGEST_WAIT_SECONDS)
 
     def finish(self) -> BaseException | None:
         """Cancel the statement if it is still running, and return its error."""
         assert self._running
-        while not self._running.done():
-            self._connection.connection.cancel()
-            wait([self._running], POLL_SECONDS)
-        running, self._running = self._running, None
-        return running.exception()
+        error, self._running = self._running.finish(), None
+        return error
 
     def close(self) -> None:
-        if self._thread:
-            self._thread.shutdown()
         self._stack.close()
-        self._thread = self._connection = None
+        self._connection = None
