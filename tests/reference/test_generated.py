@@ -1,0 +1,46 @@
+"""REFERENCE_SEEDS=137 runs one world, and REFERENCE_SEEDS=0-999 a range."""
+
+import os
+from itertools import groupby
+
+import pytest
+
+from tests.reference.compare import Disagreement, compare
+from tests.reference.generate import WORLDS_IN_A_SCHEMA, Features, world_of
+from tests.reference.shrink import smallest
+from tests.reference.site import Site
+
+SHORT, FULL = 60, 1000
+
+
+def seeds():
+    if given := os.environ.get("REFERENCE_SEEDS"):
+        first, _, last = given.partition("-")
+        return range(int(first), int(last or first) + 1)
+    if os.environ.get("FAULTS") == "full":
+        first = int(os.environ.get("FAULTS_SEED") or 1) * FULL
+        return range(first, first + FULL)
+    return range(SHORT)
+
+
+GROUPS = [list(group) for _, group in groupby(seeds(), lambda seed: seed // WORLDS_IN_A_SCHEMA)]
+
+
+@pytest.mark.django_db(transaction=True, databases=["default", "other"])
+@pytest.mark.parametrize("group", GROUPS, ids=lambda group: f"{group[0]}-{group[-1]}")
+def test_the_rows_that_survive_are_those_of_the_reference_model(group, server):
+    worlds = {seed: world_of(seed, Features.of(server)) for seed in group}
+    if failure := first_failure(worlds):
+        seed, found = failure
+        world, found = smallest(worlds[seed], found)
+        pytest.fail(f"{found}\nREFERENCE_SEEDS={seed}, made smaller:\n{world}", pytrace=False)
+
+
+def first_failure(worlds):
+    with Site(worlds[min(worlds)].schema) as site:
+        for seed, world in worlds.items():
+            try:
+                compare(site, world)
+            except Disagreement as found:
+                return seed, found
+    return None
