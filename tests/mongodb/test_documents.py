@@ -162,8 +162,8 @@ def test_young_documents_are_never_read(client):
 
 def test_the_estimate_is_exact_for_few_and_sampled_for_many(monkeypatch):
     def estimate():
-        (job,) = execute({"retention": policy(m.Event), "dry_run": True, "max_rows": 0}).jobs
-        return job.pruner.estimate()
+        (table,) = execute({"retention": policy(m.Event), "dry_run": True, "max_rows": 0}).tables
+        return table.pruner.estimate()
 
     at = ago(90)
     collection(m.Event).insert_many({"at": at + timedelta(days=n % 2 * 89)} for n in range(2000))

@@ -7,7 +7,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db.models import signals
 
 from django_retention import PruneError, prune
-from django_retention.backends.mongodb import orphans
+from django_retention.backends.mongodb import cascade_journal
 from django_retention.models import Hold
 from tests.core.helpers import connected, counts, fill, left, policy
 from tests.core.test_units import job_policy, jobs
@@ -19,8 +19,8 @@ pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.databases("mo
 
 @pytest.fixture(autouse=True)
 def journal(client):
-    yield client[orphans.JOURNAL.name]
-    client[orphans.JOURNAL.name].drop()
+    yield client[cascade_journal.JOURNAL.name]
+    client[cascade_journal.JOURNAL.name].drop()
 
 
 def interrupt_at(server, model):
@@ -56,7 +56,7 @@ def test_a_noted_parent_that_lives_on_keeps_its_children(server, journal, monkey
     m.Job.objects.update(at=None)
     prune(retention=job_policy())
     assert journal.count_documents({}) == 1  # for all we know, its runner is still at work
-    monkeypatch.setattr(orphans, "ABANDONED_AFTER", timedelta(0))
+    monkeypatch.setattr(cascade_journal, "ABANDONED_AFTER", timedelta(0))
     prune(retention=job_policy())
     assert (journal.count_documents({}), left(m.Step), left(m.Line)) == (0, [0], [0])
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
-from django.core.checks import CheckMessage
+from django.core import checks
 from django.db import DatabaseError
 from django.db.models import Model, Q
 from django.utils.translation import gettext as _
@@ -13,16 +13,17 @@ from pymongo.errors import PyMongoError
 
 from django_retention.backends import strategy_refusal
 from django_retention.backends.base import Backend
-from django_retention.backends.mongodb import checks
-from django_retention.backends.mongodb.conditions import translate
+from django_retention.backends.mongodb.conditions import anchor_column, translate
+from django_retention.backends.mongodb.indexes import rival_ttl_notices
 from django_retention.backends.mongodb.inspector import MongoDBInspector
 from django_retention.backends.mongodb.replicas import replica_lag
 from django_retention.backends.mongodb.server import Server, translating_errors
 from django_retention.backends.mongodb.standalone import StandalonePruner
 from django_retention.backends.mongodb.store import MongoStore
-from django_retention.backends.mongodb.ttl import TtlPruner
-from django_retention.backends.mongodb.ttl_audit import loosen, our_indexes
+from django_retention.backends.mongodb.ttl import TtlIndex, TtlPruner
+from django_retention.backends.mongodb.ttl_reconciling import loosen, our_indexes, too_strict
 from django_retention.config.errors import Code, ConfigError
+from django_retention.config.filters import resolve_filter
 from django_retention.config.policies import Policy
 from django_retention.plan.graph import ForeignKey, Table
 from django_retention.plan.plans import Plan
@@ -84,10 +85,26 @@ class MongoDB(Backend):
         )
 
     def check_policy(self, policy: Policy) -> None:
-        checks.check_policy(policy)
+        """Runs no query, and so calls no filter's function."""
+        anchor_column(policy, self.connection)
+        if policy.strategy == "ttl":
+            TtlIndex.of_policy(policy)
+        elif policy.filter and not (callable(policy.filter) or isinstance(policy.filter, str)):
+            self.check_condition(policy.model, resolve_filter(policy.model, policy.filter))
 
-    def check_database(self, policies: Sequence[Policy]) -> Iterator[CheckMessage]:
-        return checks.check_ttl_indexes(self.connection.alias, policies)
+    def check_database(self, policies: Sequence[Policy]) -> Iterator[checks.CheckMessage]:
+        """Warnings, since an error would stop the very command that puts it right."""
+        alias = self.connection.alias
+        for index, _seconds in too_strict(alias, policies):
+            yield checks.Warning(
+                _("The TTL index %s is deleting documents that no policy in force names.") % index,
+                hint=_("Run manage.py prune_retention, which removes or corrects it."),
+                id=Code.STALE_TTL.id,
+            )
+        for policy in (each for each in policies if each.alias == alias):
+            for notice in rival_ttl_notices(Server(self.connection), policy):
+                hint = _("Drop that index, or make the policy agree with it.")
+                yield checks.Warning(notice, hint=hint, obj=policy.path, id=Code.RIVAL_TTL.id)
 
     def check_condition(self, model: type[Model], condition: Q) -> None:
         translate(self.connection, model, condition)

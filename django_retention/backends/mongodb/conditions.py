@@ -9,11 +9,10 @@ from django.core.exceptions import EmptyResultSet, FullResultSet
 from django.db import NotSupportedError
 from django.db.models import Model, Q
 from django.db.models.expressions import Col
-from django.db.models.sql import Query
-from django.db.models.sql.where import NothingNode, WhereNode
 from django.utils.translation import gettext as _
 
 from django_retention.backends.mongodb.server import Document
+from django_retention.compat import NothingNode, Query, WhereNode, filtered_query, joined_fields
 from django_retention.config.errors import Code, ConfigError
 from django_retention.config.policies import Policy
 from django_retention.config.tables import concrete
@@ -61,10 +60,8 @@ def translate(
     connection: Any, model: type[Model], condition: Q, *, for_index: bool = False
 ) -> Document:
     """Runs no query. For an index, a lookup's `as_partial_filter` may match fewer documents."""
-    query = Query(model)
-    query.get_initial_alias()
-    query.add_q(condition)
-    if query.count_active_tables() > 1:
+    query = filtered_query(model, condition)
+    if joined_fields(query):
         raise _refusal(_("it reads another collection"))
     return _Translator(connection, query, for_index).node(query.where)
 

@@ -8,8 +8,13 @@ from django.db.models import Model, Q, QuerySet
 
 from django_retention.backends.mongodb.conditions import all_of
 from django_retention.backends.mongodb.deleting import delete_ids
-from django_retention.backends.mongodb.server import Document, Server, translating_errors
-from django_retention.backends.mongodb.values import hashable, stored
+from django_retention.backends.mongodb.server import (
+    Document,
+    Server,
+    hashable,
+    stored,
+    translating_errors,
+)
 from django_retention.plan.edges import column_of
 from django_retention.plan.graph import Edge, Table
 from django_retention.rows.generic import generic_references, generic_referents

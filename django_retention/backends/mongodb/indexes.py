@@ -2,22 +2,22 @@
 
 import json
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from threading import Event
 from typing import Any
 
-from django.db.backends.utils import names_digest
 from django.utils.translation import gettext as _
 from pymongo import errors
 
+from django_retention.backends.cancellable import Cancellable
 from django_retention.backends.mongodb.server import Document, Server, translating_errors
+from django_retention.compat import names_digest
 from django_retention.config.durations import format_duration
 from django_retention.config.policies import Policy
 
 TTL_PREFIX = "retention_ttl_"
-POLL_SECONDS = 0.05
 BAD_VALUE = 2
 UNAUTHORIZED = 13
 INDEX_NOT_FOUND = 27
@@ -74,20 +74,14 @@ def build(collection: Any, keys: list[tuple[str, int]], cancel: Event, **options
     """False if it was cancelled, which leaves no index behind."""
     if cancel.is_set():
         return False
-    with translating_errors(), ThreadPoolExecutor(1) as pool:
-        building = pool.submit(collection.create_index, keys, **options)
-        try:
-            while wait([building], POLL_SECONDS).not_done and not cancel.is_set():
-                pass
-        finally:
-            stopped = not building.done()
-            while not building.done():
-                with suppress(errors.OperationFailure):  # the build may not have begun
-                    collection.drop_index(options["name"])
-                wait([building], POLL_SECONDS)
-        if not stopped:
-            building.result()
-    return not stopped
+
+    def interrupt() -> None:
+        with suppress(errors.OperationFailure):  # the build may not have begun
+            collection.drop_index(options["name"])
+
+    with translating_errors():
+        building = Cancellable(partial(collection.create_index, keys, **options), interrupt)
+        return not building.result(lambda: "cancelled" if cancel.is_set() else None)
 
 
 def drop(collection: Any, name: str) -> None:

@@ -6,8 +6,7 @@ from functools import cached_property
 
 from django_retention.backends.mongodb.conditions import all_of
 from django_retention.backends.mongodb.documents import Documents
-from django_retention.backends.mongodb.server import Document
-from django_retention.backends.mongodb.values import hashable, stored
+from django_retention.backends.mongodb.server import Document, hashable, stored
 from django_retention.plan.edges import column_of
 from django_retention.plan.guards import KeepLast
 from django_retention.rows.store import Key, Match, Row

@@ -1,7 +1,8 @@
-"""The pymongo database behind a Django connection, its transactions and its errors."""
+"""The pymongo database behind a Django connection, its transactions, errors and values."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ from django.utils.translation import gettext as _
 from pymongo import ReadPreference, WriteConcern, errors
 from pymongo.read_concern import ReadConcern
 
+from django_retention.compat import forget_on_commit
 from django_retention.rows.store import Busy
 
 Document = dict[str, Any]
@@ -20,6 +22,22 @@ FAILOVER_CODES = {6, 7, 89, 91, 189, 9001, 10107, 11600, 11602, 13435, 13436}
 ATTEMPTS = 5
 # Without a limit, a commit waits for as long as a majority of the members is behind or down.
 MAJORITY_WAIT_MS = 5000
+
+
+@dataclass(frozen=True)
+class Wrapped:
+    """Makes a document, an array or a decimal hashable: each can be an `_id` or an anchor."""
+
+    text: str
+    value: Any = field(compare=False, repr=False)
+
+
+def hashable(value: Any) -> Any:
+    return value if isinstance(value, Hashable) else Wrapped(repr(value), value)
+
+
+def stored(value: Any) -> Any:
+    return value.value if type(value) is Wrapped else value
 
 
 def is_failover(error: BaseException | None) -> bool:
@@ -152,7 +170,7 @@ class Server:
                 yield
             except BaseException as error:
                 failure = error
-                self.connection.run_on_commit = []
+                forget_on_commit(self.connection)
                 self.connection.set_rollback(False)
         if failure:
             raise failure

@@ -8,7 +8,11 @@ from typing import cast
 
 from django.utils.translation import gettext as _
 
-from django_retention.backends.mongodb.orphans import Note, Removal, unfinished
+from django_retention.backends.mongodb.cascade_journal import (
+    JournaledDelete,
+    JournalEntry,
+    unfinished,
+)
 from django_retention.backends.mongodb.store import MongoStore
 from django_retention.config.errors import Code, ConfigError
 from django_retention.rows.actions import UnitAction
@@ -29,11 +33,11 @@ class TopDownDelete(UnitAction):
 
     def _run(self, collector: Collector, keys: list[Key]) -> tuple[Claim, Batch]:
         claim = collector.claim(keys)
-        removal = Removal(cast("MongoStore", collector.store), collector.guards)
+        removal = JournaledDelete(cast("MongoStore", collector.store), collector.guards)
         batch = _counting(removal, lambda: self._remove_top_down(claim.units, removal))
         return replace(claim, locked=0), batch  # nothing can be locked here
 
-    def _remove_top_down(self, units: Units, removal: Removal) -> None:
+    def _remove_top_down(self, units: Units, removal: JournaledDelete) -> None:
         layers = [(table, list(units.rows[table])) for table in self.plan.graph.tables]
         receivers = Receivers(self.plan, units)
         receivers.before(layers)
@@ -62,7 +66,7 @@ class StandalonePruner(RowPruner):
     cascade_delete = TopDownDelete
 
     @cached_property
-    def _unfinished(self) -> deque[Note]:
+    def _unfinished(self) -> deque[JournalEntry]:
         resumes = self.plan.graph.edges and not self.setup.dry_run
         return deque(unfinished(cast("MongoStore", self.store)) if resumes else ())
 
@@ -88,13 +92,15 @@ class StandalonePruner(RowPruner):
             return super().run_batch(limit, allowance)
         self.refresh_holds()
         store = cast("MongoStore", self.store)
-        removal = Removal(store, self._collector.guards, notes=deque([self._unfinished[0]]))
+        removal = JournaledDelete(
+            store, self._collector.guards, entries=deque([self._unfinished[0]])
+        )
         batch = _counting(removal, removal.finish)
         self._unfinished.popleft()
         return batch
 
 
-def _counting(removal: Removal, work: Callable[[], None]) -> Batch:
+def _counting(removal: JournaledDelete, work: Callable[[], None]) -> Batch:
     """Nothing can be undone, so what went before a failure is reported with it."""
 
     def batch() -> Batch:

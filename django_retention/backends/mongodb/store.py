@@ -19,8 +19,7 @@ from django_retention.backends.mongodb.conditions import (
 )
 from django_retention.backends.mongodb.documents import Documents
 from django_retention.backends.mongodb.ranking import Newest
-from django_retention.backends.mongodb.server import Document, Server, translating_errors
-from django_retention.backends.mongodb.values import stored
+from django_retention.backends.mongodb.server import Document, Server, stored, translating_errors
 from django_retention.config.errors import Code, ConfigError
 from django_retention.config.policies import Policy
 from django_retention.plan.edges import column_of, table_of

@@ -7,13 +7,13 @@ from itertools import pairwise
 from threading import Event
 from typing import Any, Self
 
-from django.db.backends.utils import names_digest
 from django.utils.translation import gettext as _
 
 from django_retention.backends.mongodb import indexes
 from django_retention.backends.mongodb.conditions import all_of, anchor_column, operators, translate
 from django_retention.backends.mongodb.server import Document
 from django_retention.backends.mongodb.store import MongoStore
+from django_retention.compat import names_digest
 from django_retention.config.durations import format_duration
 from django_retention.config.errors import Code, ConfigError, listing
 from django_retention.config.policies import Policy

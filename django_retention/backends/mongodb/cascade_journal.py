@@ -1,4 +1,10 @@
-"""Without transactions: deletes from the top down, noting first whose children must follow."""
+"""Cascades on a server without transactions, in such a way that a crash loses nothing.
+
+The documents that are about to go are first written to a journal collection. They are then deleted,
+with their condition rechecked. Only the children of those that are seen to be gone follow, level by
+level in the same way, after which the entry is removed. The next call finishes any entry that a
+crash has left.
+"""
 
 from collections import Counter, deque
 from collections.abc import Sequence
@@ -8,9 +14,8 @@ from datetime import timedelta
 from bson import ObjectId
 
 from django_retention.backends.mongodb.conditions import all_of
-from django_retention.backends.mongodb.server import Document, translating_errors
+from django_retention.backends.mongodb.server import Document, hashable, stored, translating_errors
 from django_retention.backends.mongodb.store import MongoStore
-from django_retention.backends.mongodb.values import hashable, stored
 from django_retention.plan.expiry import current_time
 from django_retention.plan.graph import Action, Edge, Table
 from django_retention.plan.guards import Guard, Inherited, KeepLast, NotDue
@@ -19,13 +24,13 @@ from django_retention.rows.store import Key, Match, Row
 from django_retention.rows.units import Units
 
 JOURNAL = Table("django_retention_unfinished")
-MOST_NOTED = 1000
-# Until then, another runner may be just about to delete the documents that it has noted.
+MOST_IN_AN_ENTRY = 1000
+# Until then, another runner may be just about to delete the documents in its entry.
 ABANDONED_AFTER = timedelta(hours=1)
 
 
 @dataclass(frozen=True)
-class Note:
+class JournalEntry:
     """Documents that were about to go, as `Units.columns` reads them."""
 
     id: ObjectId
@@ -34,21 +39,21 @@ class Note:
     ours: bool
 
 
-def unfinished(store: MongoStore) -> list[Note]:
+def unfinished(store: MongoStore) -> list[JournalEntry]:
     graph = store.plan.graph
     tables = {table.name: table for table in graph.tables}
-    notes = []
+    entries = []
     for entry in store.documents(JOURNAL, {"root": graph.root.name, "table": {"$in": [*tables]}}):
         table = tables[entry["table"]]
         columns = Units(graph, store).columns(table)
         named = (dict(zip(entry["columns"], row, strict=True)) for row in entry["rows"])
         rows = [tuple(hashable(row.get(name)) for name in columns) for row in named]
-        notes.append(Note(entry["_id"], table, rows, ours=False))
-    return notes
+        entries.append(JournalEntry(entry["_id"], table, rows, ours=False))
+    return entries
 
 
 @dataclass
-class Removal:
+class JournaledDelete:
     """Each document is deleted only after the one that it belongs to is seen to be gone."""
 
     store: MongoStore
@@ -56,7 +61,7 @@ class Removal:
     parents: int = 0
     deleted: Counter[Table] = field(default_factory=Counter)
     changed: Counter[Edge] = field(default_factory=Counter)
-    notes: deque[Note] = field(default_factory=deque)
+    entries: deque[JournalEntry] = field(default_factory=deque)
 
     def __post_init__(self) -> None:
         self._graph = self.store.plan.graph
@@ -71,15 +76,15 @@ class Removal:
             self.parents = self.deleted[root]
 
     def finish(self) -> None:
-        while self.notes:
-            note = self.notes.popleft()
-            alive = set(self.store.matching(note.table, [row[:1] for row in note.rows], {}))
-            gone = [row for row in note.rows if row[:1] not in alive]
-            cleared = [self._follow(edge, gone) for edge in self._edges(note.table)]
-            abandoned = current_time() - note.id.generation_time > ABANDONED_AFTER
-            if all(cleared) and (note.ours or abandoned or not alive):
+        while self.entries:
+            entry = self.entries.popleft()
+            alive = set(self.store.matching(entry.table, [row[:1] for row in entry.rows], {}))
+            gone = [row for row in entry.rows if row[:1] not in alive]
+            cleared = [self._follow(edge, gone) for edge in self._edges(entry.table)]
+            abandoned = current_time() - entry.id.generation_time > ABANDONED_AFTER
+            if all(cleared) and (entry.ours or abandoned or not alive):
                 with translating_errors():
-                    self._journal.delete_one({"_id": note.id})
+                    self._journal.delete_one({"_id": entry.id})
 
     def _edges(self, table: Table) -> list[Edge]:
         return [edge for edge in self._graph.edges_from(table) if not edge.protects]
@@ -93,13 +98,13 @@ class Removal:
             if not (isinstance(guard, NotDue) and guard.exempt)
         ]
         recheck = all_of(recheck, {"$nor": held} if held else {})
-        for start in range(0, len(rows), MOST_NOTED):
-            some = rows[start : start + MOST_NOTED]
+        for start in range(0, len(rows), MOST_IN_AN_ENTRY):
+            some = rows[start : start + MOST_IN_AN_ENTRY]
             if self._edges(table):
-                self._note(table, some)
+                self._record(table, some)
             self.deleted[table] += self.store.delete_keys(table, [row[:1] for row in some], recheck)
 
-    def _note(self, table: Table, rows: Sequence[Row]) -> None:
+    def _record(self, table: Table, rows: Sequence[Row]) -> None:
         entry = {
             "root": self._graph.root.name,
             "table": table.name,
@@ -107,8 +112,8 @@ class Removal:
             "rows": [[stored(value) for value in row] for row in rows],
         }
         with translating_errors():
-            self.notes.append(
-                Note(self._journal.insert_one(entry).inserted_id, table, rows, ours=True)
+            self.entries.append(
+                JournalEntry(self._journal.insert_one(entry).inserted_id, table, rows, ours=True)
             )
 
     def _follow(self, edge: Edge, gone: Sequence[Row]) -> bool:
