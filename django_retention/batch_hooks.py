@@ -14,14 +14,14 @@ def hooks_for(plan: Plan, run: UUID, notices: list[str]) -> list[BatchHook]:
     hooks: list[BatchHook] = []
     archiver = None
     if plan.policy.archive:
-        from django_retention.archive.shelf import Shelf
+        from django_retention.archive.storage import ArchiveStorage
         from django_retention.archive.writer import Archiver
 
-        shelf, records = Shelf(plan.policy.archive), backend_for(plan.alias).records()
-        shelf.check_private()
+        storage, records = ArchiveStorage(plan.policy.archive), backend_for(plan.alias).records()
+        storage.check_private()
         for table in plan.graph.tables:
             records.verify(table)
-        hooks.append(archiver := Archiver(plan, records, shelf, run))
+        hooks.append(archiver := Archiver(plan, records, storage, run))
     # An archived row needs its files too, which another policy may be about to remove.
     if plan.policy.delete_files or archiver:
         from django_retention.files.remover import FileRemover
