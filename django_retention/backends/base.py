@@ -33,6 +33,7 @@ class LagUnknown(Exception):  # noqa: N818
 
 class Backend(ABC):
     pin_class: "type[Pin] | None" = None  # where a session can choose its schema or role
+    migration_wrapper: Any = None  # an execute wrapper for `migrate`
     has_ttl_indexes = False  # with which the server deletes by itself
     is_schemaless = False  # a write makes its table, and rows have no fixed columns
 

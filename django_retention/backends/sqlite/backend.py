@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -46,6 +46,25 @@ SELECT i.name, lower(coalesce(c.name, ''))
 FROM pragma_index_list(%s) i, pragma_index_xinfo(i.name) c
 WHERE NOT i.partial AND c.key ORDER BY i.name, c.seqno
 """
+NAME = r"""("(?:[^"]|"")+"|`[^`]+`|\w+)"""
+DROP_COLUMN = rf"\s*ALTER\s+TABLE\s+{NAME}\s+DROP\s+(?:COLUMN\s+)?{NAME}"
+OUR_INDEXES = r"""
+SELECT DISTINCT i.name FROM pragma_index_list(%s) i, pragma_index_info(i.name) c
+WHERE c.name = %s COLLATE NOCASE AND i.name LIKE 'retention\_%%' ESCAPE '\'
+"""
+
+
+def drop_our_index_first(
+    execute: Callable[..., Any], sql: str, params: Any, many: bool, context: Any
+) -> Any:
+    """An execute wrapper, since SQLite cannot drop an indexed column."""
+    if dropped := re.match(DROP_COLUMN, sql, re.IGNORECASE):
+        connection = context["connection"]
+        with connection.cursor() as cursor:
+            cursor.execute(OUR_INDEXES, [name.strip('"`') for name in dropped.groups()])
+            for (index,) in cursor.fetchall():
+                cursor.execute(f"DROP INDEX {connection.ops.quote_name(index)}")
+    return execute(sql, params, many, context)
 
 
 class SQLiteCascadeCheck(CascadeCheck):
@@ -56,6 +75,7 @@ class SQLiteCascadeCheck(CascadeCheck):
 class SQLite(SqlBackend):
     cascade_check = SQLiteCascadeCheck
     has_row_locks = False
+    migration_wrapper = staticmethod(drop_our_index_first)
     store_class = SQLiteStore
 
     def __init__(self, connection: Any) -> None:
