@@ -15,8 +15,7 @@ from django.utils.translation import gettext as _
 from pymongo import errors
 
 from django_retention.backends.base import Backend
-from django_retention.backends.mongodb.server import Document, Server, translating_errors
-from django_retention.backends.mongodb.values import hashable
+from django_retention.backends.mongodb.server import Document, Server, hashable, translating_errors
 from django_retention.backends.records import Dump, Found, Record, Records
 from django_retention.config.errors import Code, ConfigError
 from django_retention.plan.graph import Table
