@@ -1,6 +1,7 @@
 """`prune()`, and the one way in that the command, the task and the admin share with it."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from datetime import timedelta
@@ -13,25 +14,33 @@ from django.db import connections, router
 from django.utils.translation import gettext as _
 
 from django_retention.backends.choices import the_chosen
-from django_retention.backends.pinning import Route, own_connections, pinned
+from django_retention.backends.pinning import Route, own_connections, pinned, route_of
 from django_retention.batch_hooks import hooks_for
 from django_retention.checks import check_history_engine
+from django_retention.config import values
 from django_retention.config.errors import Code, ConfigError, ConfigErrors
 from django_retention.config.options import Options
 from django_retention.config.policies import Policy
 from django_retention.config.settings import (
-    policies_in_force,
     read_options,
-    select_policies,
+)
+from django_retention.config.targets import (
+    covers_tenants,
+    current_tenant,
+    is_sharded,
+    public_schema,
+    read_databases,
+    tenant_alias,
 )
 from django_retention.config.types import CallOptions, Retention
+from django_retention.engine.coverage import Coverage, ExpiredRows, Scope
 from django_retention.engine.hooks import Gate, Observer, SignalObserver
 from django_retention.engine.run import Run
 from django_retention.engine.scheduler import carry_out
 from django_retention.engine.ttl import TtlReconciler
 from django_retention.engine.waiting import Cancel
 from django_retention.history import Origin
-from django_retention.plan.schedule import Schedule
+from django_retention.plan.expiry import current_time
 from django_retention.results import PruneResult
 
 _borrowing = Lock()  # of a connection of the event loop's thread, which several tasks may want
@@ -41,6 +50,8 @@ class PruneArguments(CallOptions, total=False):
     cancel: Event | None
     retention: Retention | None
     dry_run: bool
+    database: str | Sequence[str] | None
+    schema: str | Sequence[str] | None
 
 
 def prune(
@@ -92,23 +103,22 @@ def execute(
     # These import models, and `prune` may be imported before the apps are loaded.
     from django_retention.history.places import SharedTables
     from django_retention.history.recorder import Recorder, cleaning_up
+    from django_retention.history.visits import Visits
     from django_retention.holds.gate import Holds
 
-    bounds = dict(arguments)
-    only, retention, cancel = (bounds.pop(name, None) for name in ("only", "retention", "cancel"))
     errors = ConfigErrors()
-    standing, called = policies_in_force(errors, retention)
-    policies = select_policies(called, only, errors)
+    scope, bounds = read_scope(arguments, errors)
+    cancel = _read_cancel(errors, bounds.pop("cancel", None))
+    in_force, policies = scope.read(errors)
     options = read_options(errors, bounds)
     check_history_engine(errors)
     holds, recorder = Holds(), Recorder(origin or Origin(), indexes_only=indexes_only)
-    hooks: list[Gate | Observer] = [TtlReconciler(standing=retention is None), SharedTables()]
+    hooks: list[Gate | Observer] = [TtlReconciler(standing=scope.retention is None), SharedTables()]
     hooks += [holds] if options.dry_run else [recorder, holds]
     hooks += [] if options.dry_run or indexes_only else [SignalObserver()]
     run = Run(
         options=options,
-        cancel=_read_cancel(errors, cancel),
-        schedule=Schedule([*standing, *called]),
+        cancel=cancel,
         holds=holds.guards,
         batch_hooks=hooks_for,
         gates=[hook for hook in hooks if isinstance(hook, Gate)],
@@ -117,26 +127,88 @@ def execute(
     )
     others = {*run.aliases} - {route.alias for route in routes}
     with pinned([*routes, *(Route(connections[alias]) for alias in others)]):
-        carry_out(run, policies, errors, indexes_only=indexes_only)
-        if recorder.old_history:
+        coverage = Coverage(in_force=in_force, policies=policies)
+        if policies and not any(errors) and (options.enabled or options.dry_run):
+            coverage.find(scope, options)
+            run.notices += coverage.notices
+        if coverage.tenants:
+            visits = Visits(scope, coverage)
+            run.observers = [*run.observers, *([] if options.dry_run or indexes_only else [visits])]
+        carry_out(run, coverage, errors, indexes_only=indexes_only)
+        if recorder.old_history and not current_tenant():
             cleanup = Run(
                 options=Options(max_duration=timedelta(seconds=1)),
                 cancel=run.cancel,
-                schedule=run.schedule,
                 holds=Holds(remembers=False).guards,
                 batch_hooks=hooks_for,
             )
             with cleaning_up():
-                carry_out(cleanup, recorder.old_history, ConfigErrors())
+                old = Coverage(in_force=in_force, policies=recorder.old_history)
+                carry_out(cleanup, old, ConfigErrors())
                 cleanup.raise_if_failed()
     return run
+
+
+def read_scope(arguments: Mapping[str, Any], errors: ConfigErrors) -> tuple[Scope, dict[str, Any]]:
+    """What a call is to cover, and its other arguments."""
+    rest = dict(arguments)
+    only, retention, database, schema = (
+        rest.pop(name, None) for name in ("only", "retention", "database", "schema")
+    )
+    databases: Sequence[str] | None = None
+    schemas = None
+    with errors.at("database"):
+        if database is not None:
+            databases = [found] if isinstance(found := read_databases(database), str) else found
+    with errors.at("schema"):
+        if schema is not None and not (schemas := values.texts(schema)):
+            raise values.invalid(schema, _("Name at least one schema."))
+    return Scope(retention=retention, only=only, databases=databases, schemas=schemas), rest
+
+
+def divide(arguments: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The `only`, `database` and `schema` of calls that together make this one, side by side.
+
+    A tenant that has nothing to delete gets none.
+    """
+    from django_retention.history.visits import Visits
+
+    errors = ConfigErrors()
+    scope, bounds = read_scope(arguments, errors)
+    in_force, policies = scope.read(errors)
+    options = read_options(errors, bounds)
+    errors.raise_if_any()
+    coverage = Coverage(in_force=in_force, policies=policies)
+    calls: list[dict[str, Any]] = []
+    with pinned(route_of(connections[alias]) for alias in aliases_of(policies)):
+        if options.enabled:
+            coverage.find(scope, options)
+        # If the tenants could not be listed, each call tries for itself.
+        listed = covers_tenants() and options.enabled and tenant_alias() not in coverage.failures
+        tables = defaultdict(list)  # policies that share a table share its lease
+        for policy in coverage.policies:
+            tables[policy.alias, policy.model._meta.db_table].append(policy)
+        for (alias, _table), same in tables.items():
+            call: dict[str, Any] = {"only": list(dict.fromkeys(each.name for each in same))}
+            call |= {"database": alias} if is_sharded(same[0]) or scope.databases else {}
+            calls.append(call | ({"schema": [public_schema()]} if listed else {}))
+        if coverage.tenants:
+            visits, expired, idle = Visits(scope, coverage), ExpiredRows(current_time(), 1), []
+            for tenant in coverage.tenants:
+                counts = expired.count(tenant, tenant.policies)
+                if all(counts.get(policy) == 0 for policy in tenant.policies):
+                    idle.append(tenant.schema)
+                else:
+                    calls.append({"only": scope.only, "schema": [tenant.schema]})
+            visits.note((), idle)
+    return list({repr(call): call for call in calls}.values())
 
 
 def aliases_of(policies: Sequence[Policy]) -> set[str]:
     """Those that a call uses: the policies' and the history's."""
     models = apps.get_app_config("django_retention").get_models()
     aliases = {*(policy.alias for policy in policies), *map(router.db_for_write, models)}
-    return aliases & set(connections)
+    return (aliases | {tenant_alias()} if covers_tenants() else aliases) & set(connections)
 
 
 def _read_cancel(errors: ConfigErrors, cancel: Any) -> Cancel:

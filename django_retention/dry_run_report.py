@@ -19,7 +19,7 @@ class Line:
 
 def dry_run_report(table: TableRunner) -> Line:
     heading = _("%(name)s: older than %(age)s, so before %(cutoff)s") % {
-        "name": table.policy.name,
+        "name": table.label,
         "age": format_duration(table.policy.max_age),
         "cutoff": f"{table.cutoff:%Y-%m-%d %H:%M:%S %Z}",
     }

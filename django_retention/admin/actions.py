@@ -18,6 +18,7 @@ from django_retention.admin.base import CONTROL, VIEW, AdminView
 from django_retention.config.policies import Policy
 from django_retention.config.settings import standing_policies
 from django_retention.dry_run_report import dry_run_report
+from django_retention.engine.run import Run
 from django_retention.engine.table import TableRunner
 from django_retention.history import controls
 from django_retention.models import PruneRun
@@ -27,6 +28,7 @@ from django_retention.status.measuring import describe
 logger = logging.getLogger("django_retention")
 
 ALL = "*"
+MOST_SHOWN = 30
 LOGGED_OBJECT = "progress"
 
 
@@ -78,7 +80,7 @@ class Preview(Action):
             title=title,
             target=self.target,
             confirming=confirming,
-            tables=[_previewed(table) for table in run.tables],
+            tables=[_previewed(table) for table in _worth_showing(run)],
             notices=run.notices,
             has_celery=starting.has_celery(),
             longest=words.span(starting.LONGEST_CALL),
@@ -96,14 +98,14 @@ class RunNow(Preview):
             messages.success(self.request, text % self.subject)
             return self.to_progress()
         run = starting.call_briefly(self.only, self.user, dry_run=False)
-        for table in run.tables:
+        for table in _worth_showing(run):
             self._report(table)
         for notice in run.notices:
             messages.warning(self.request, notice)
         return self.to_progress()
 
     def _report(self, table: TableRunner) -> None:
-        name = table.policy.name
+        name = table.label
         text = _("Ran %(name)s: %(rows)s deleted.") % {
             "name": name,
             "rows": words.row_count(table.parents),
@@ -151,6 +153,19 @@ class Resume(Action):
             controls.resume(policy)
         self.log(_("Resumed %s") % self.subject)
         messages.success(self.request, _("Lifted the pause on %s.") % self.subject)
+
+
+def _worth_showing(run: Run) -> list[TableRunner]:
+    """Of many tenants' tables, those that had work, up to a limit. A notice counts the rest."""
+    if len(run.tables) <= MOST_SHOWN:
+        return run.tables
+    ranked = sorted(run.tables, key=lambda t: (not t.error, not t.deleted, not t.was_planned))
+    shown = [table for n, table in enumerate(ranked) if n < MOST_SHOWN or not table.tenant]
+    if rest := [table for table in ranked[MOST_SHOWN:] if table.tenant]:
+        message = _("Tables of tenants that are not shown: %(all)s. Not done among them: %(left)s.")
+        left = sum(table.reason is not None for table in rest)
+        run.notices.append(message % {"all": words.number(len(rest)), "left": words.number(left)})
+    return shown
 
 
 def _previewed(table: TableRunner) -> dict[str, Any]:

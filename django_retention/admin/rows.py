@@ -10,9 +10,11 @@ from django.utils.translation import ngettext
 
 from django_retention.admin.chart import chart_of
 from django_retention.config.durations import format_duration
+from django_retention.config.targets import current_tenant
 from django_retention.models import Outcome, TableRun
 from django_retention.status import words
 from django_retention.status.tables import TableStatus
+from django_retention.status.targets import Summary
 
 
 class Row:
@@ -25,11 +27,15 @@ class Row:
         self.age = _("older than %s,") % format_duration(policy.max_age)
         self.cutoff = _("before %s") % _local(measured.cutoff)
         self.traits = words.traits(policy)
-        if policy.alias != "default":
+        self.summary = status if isinstance(status, Summary) else None
+        if self.summary and self.summary.ages_differ:
+            self.age, self.cutoff = _("older than each tenant's own age"), ""
+        if policy.alias != "default" and not self.summary:
             self.traits.insert(0, _("on %s") % policy.alias)
         holds = len(status.holds)
         self.holds = holds and ngettext("%d legal hold", "%d legal holds", holds) % holds
-        self.live = status.running and live_figures(status.running)
+        # One target's progress would pass for that of all.
+        self.live = not self.summary and status.running and live_figures(status.running)
         self.backlog = (self.live and self.live["backlog"]) or words.estimate(measured.backlog)
         self.kept = last and last.skipped and _("%s kept last time") % words.number(last.skipped)
         self.oldest = status.oldest_in_words
@@ -40,6 +46,8 @@ class Row:
         self.chart = chart_of(status.runs[::-1])
         pause = status.pause
         self.own_pause = pause is not None and pause.table == policy.model._meta.db_table
+        if tenant := current_tenant():  # it can lift only its own
+            self.own_pause = self.own_pause and pause is not None and pause.schema == tenant
         self.can_run = not (status.halted or status.running or measured.absent)
 
 
@@ -57,7 +65,7 @@ def _last_run(run: TableRun) -> dict[str, Any]:
     moment = run.finished_at or run.started_at
     related = run.deleted - run.parents
     return {
-        "id": run.run_id,
+        "id": run.run_id if not (tenant := current_tenant()) or run.run.schema == tenant else None,
         "rows": words.row_count(run.parents),
         "related": related and _("+ %s related") % words.number(related),
         "outcome": "" if run.state is Outcome.DONE else run.state.label,

@@ -13,6 +13,7 @@ from django.utils.translation import gettext_lazy as _
 from django_retention.admin.base import VIEW
 from django_retention.admin.urls import progress_urls
 from django_retention.config.settings import standing_policies
+from django_retention.config.targets import current_tenant
 from django_retention.models import PruneRun, TableRun
 from django_retention.status import words
 
@@ -103,6 +104,11 @@ class PruneRunAdmin(ReadOnly, admin.ModelAdmin):  # type: ignore[type-arg]
         ("options",),
     )
     readonly_fields = flatten(fields)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[PruneRun]:
+        """A tenant's staff see the calls made in it. Of wider calls, Progress shows their part."""
+        runs: QuerySet[PruneRun] = super().get_queryset(request)
+        return runs.filter(schema=tenant) if (tenant := current_tenant()) else runs
 
     def get_urls(self) -> list[URLPattern]:
         return [*progress_urls(self.admin_site), *super().get_urls()]

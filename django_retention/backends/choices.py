@@ -16,7 +16,8 @@ from django.utils.translation import gettext as _
 from django_retention.backends.pinning import Route, pin_class, pinned
 from django_retention.compat import shared_between_threads
 from django_retention.config.errors import Code, ConfigError
-from django_retention.plan.target import Session, Target, public_schema, tenant_of
+from django_retention.config.targets import public_schema
+from django_retention.plan.target import Session, Target, tenant_of
 
 Choices = Mapping[str, Mapping[str, Any]]  # JSON, by alias
 

@@ -21,9 +21,9 @@ from typing import Any, Self
 from django.db import Error, connections
 from django.db.backends.signals import connection_created
 
-from django_retention.backends import backend_class
+from django_retention.backends import backend_class, backend_for
 from django_retention.compat import execute_wrappers, shared_between_threads
-from django_retention.plan.target import Session, Target, tenant_of
+from django_retention.plan.target import Server, Session, Target, tenant_of
 
 Execute = Callable[[str, Any, bool, dict[str, Any]], Any]
 
@@ -42,6 +42,14 @@ class Route:
         self._error: Exception | None = None
         self._lock = Lock()
         self._abandoned = False
+
+    @classmethod
+    def to(cls, target: Target) -> Self:
+        """One that no connection of the caller's has taken."""
+        route = cls(connections[target.alias])
+        route.caller, route.has_session = None, False
+        route.known, route.tenant = target, target.tenant
+        return route
 
     def target(self) -> Target:
         if self.known:
@@ -138,6 +146,9 @@ class Pin(ABC):
         route = self.route
         if self.connection.connection is not self._opened:
             return execute(sql, params, many, context)
+        if _pin_of(self.connection) is not self:  # another has taken over for a while
+            self._touched = self._others_ran = True
+            return execute(sql, params, many, context)
         if not route.known and (self._is_callers or not route.has_session):
             return execute(sql, params, many, context)  # it is where the caller's is
         target = route.target()
@@ -203,6 +214,10 @@ class Pin(ABC):
     def changes(connection: Any, target: Target) -> tuple[bool, bool]:
         """Whether the session's place, and its role, differ from those of the settings."""
 
+    @staticmethod
+    @abstractmethod
+    def server(connection: Any, target: Target) -> Server: ...
+
     @abstractmethod
     def _read(self) -> Session: ...
 
@@ -259,6 +274,18 @@ def target_of(alias: str) -> Target:
     """The call's target, and outside a call where the connection is now."""
     with on_target(connections[alias]):
         return route_of(connections[alias]).target()
+
+
+def server_of(alias: str) -> Server:
+    connection, target = connections[alias], target_of(alias)
+    if pin := pin_class(connection):
+        with on_target(connection):
+            return pin.server(connection, target)
+    if connection.vendor == "sqlite":  # its path, but every database in memory has the same
+        return Server(alias if connection.is_in_memory_db() else None, target.database)  # type: ignore[attr-defined]
+    backend_for(alias).now()  # so that one that is down says so
+    address = [connection.settings_dict.get(name) for name in ("HOST", "PORT", "CLIENT")]
+    return Server(address, target.database)
 
 
 def route_of(connection: Any) -> Route:

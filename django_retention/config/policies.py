@@ -26,6 +26,7 @@ from django_retention.config.keep_last import Ranking, find_ranking, read_keep_l
 from django_retention.config.names import entries, find, fold, suggest
 from django_retention.config.registry import Declaration, Epoch, FilterSource, Strategy
 from django_retention.config.tables import check_domain, concrete, find_labelled, find_tables
+from django_retention.config.targets import read_databases
 
 LARGEST_BATCH = 1_000_000
 TABLE_LABEL_PREFIX = "table:"
@@ -125,7 +126,7 @@ READERS: dict[str, values.Reader] = {
     "cascade": _cascade,
     "signals": values.boolean,
     "bypass_delete": values.boolean,
-    "database": values.safeguard(database_alias),
+    "database": values.safeguard(read_databases),
     "strategy": values.choice("rows", "partitions", "ttl"),
     "create_index": values.boolean,
     "archive": values.safeguard(storage_alias),

@@ -12,6 +12,7 @@ from django_retention.config.names import fold, suggest
 from django_retention.config.near_misses import check_setting_names
 from django_retention.config.options import Options, parse_options, with_arguments
 from django_retention.config.policies import Policy, parse_policies
+from django_retention.config.targets import TenantAges, on_each_database
 
 
 def read_options(errors: ConfigErrors, arguments: Mapping[str, Any] | None = None) -> Options:
@@ -30,12 +31,19 @@ def read_policies(
     return select_policies(policies_in_force(errors, retention)[1], only, errors)
 
 
-def policies_in_force(errors: ConfigErrors, retention: object) -> tuple[list[Policy], list[Policy]]:
+def policies_in_force(
+    errors: ConfigErrors, retention: object, ages: TenantAges | None = None
+) -> tuple[list[Policy], list[Policy]]:
     """The standing policies, and those that a call with this `retention` carries out."""
-    standing = parse_policies(getattr(settings, "RETENTION", {}), errors)
+    ages = ages or TenantAges.here()
+    parsed = parse_policies(
+        ages.apply(getattr(settings, "RETENTION", {}), "RETENTION", errors), errors
+    )
+    standing = on_each_database(parsed)
     if retention is None:
         return standing, standing
-    return standing, parse_policies(retention, errors, standing=standing)
+    called = parse_policies(ages.apply(retention, "retention", errors), errors, standing=parsed)
+    return standing, on_each_database(called)
 
 
 def select_policies(policies: list[Policy], only: object, errors: ConfigErrors) -> list[Policy]:

@@ -77,11 +77,11 @@ class SignalObserver(Observer):
 
     def table_finished(self, table: "TableRunner") -> None:
         for notice in table.notices:
-            logger.warning("%s: %s", table.policy.name, notice)
+            logger.warning("%s: %s", table.label, notice)
         logger.log(
             logging.ERROR if table.error else logging.INFO,
             "%s: deleted %d, skipped %d, %s",
-            table.policy.name,
+            table.label,
             table.deleted.total(),
             table.skipped.total(),
             table.reason or "done",

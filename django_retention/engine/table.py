@@ -17,6 +17,8 @@ from django.utils.translation import ngettext
 from django_retention.backends import backend_for
 from django_retention.backends.pinning import target_of
 from django_retention.config.policies import Policy
+from django_retention.config.targets import is_sharded
+from django_retention.engine.coverage import Tenant
 from django_retention.engine.limits import Budget, is_open
 from django_retention.engine.loop import BatchLoop
 from django_retention.engine.run import Run
@@ -24,8 +26,7 @@ from django_retention.engine.waiting import retry_while_busy
 from django_retention.engine.workers import Workers
 from django_retention.plan.graph import Edge, Table
 from django_retention.plan.plans import Plan
-from django_retention.plan.relations import build_graph
-from django_retention.plan.schedule import is_available
+from django_retention.plan.schedule import Schedule, is_available
 from django_retention.plan.target import Target
 from django_retention.reasons import Reason
 from django_retention.results import PruneResult
@@ -38,25 +39,38 @@ SECONDS_ALONE = 0.02  # a table that needs no longer is not worth more connectio
 
 
 class TableRunner:
-    def __init__(self, run: Run, policy: Policy) -> None:
+    def __init__(self, run: Run, policy: Policy, tenant: Tenant | None = None) -> None:
         """Runs no query."""
         self.run = run
         self.policy = policy
         self.alias = policy.alias
-        self.graph = build_graph(policy)
-        self.target: Target | None = None  # none if its database could not be reached
+        self.tenant = tenant
+        self.graph = run.graph_of(policy)
+        self.target: Target | None = tenant.target if tenant else None  # none if unreachable
         self.plan: Plan | None = None
         self.pruner: Pruner | None = None
         self.budget = Budget(run.options)
         self.started = self.finished = False
+        self.was_planned = tenant is None  # a tenant's is not if it is idle, or never reached
         self.error: BaseException | None = None
         self.seconds = self.indexing_seconds = 0.0
         self.deleted: Counter[Table] = Counter()
         self.changed: Counter[Edge] = Counter()
-        self._now = run.schedule.host_time
+        self._now = run.host_time
         self._reason: Reason | None = None
         self._notices: list[str] = []
         self._loop: BatchLoop | None = None
+        self._final: tuple[datetime, Counter[str]] | None = None
+
+    @property
+    def label(self) -> str:
+        """The policy's name, and its target if it has several."""
+        place = self.tenant.schema if self.tenant else self.alias * is_sharded(self.policy)
+        return f"{self.policy.name} ({place})" if place else self.policy.name
+
+    @property
+    def was_left_out(self) -> bool:
+        return not (self.was_planned or self.started)
 
     @property
     def reason(self) -> Reason | None:
@@ -80,10 +94,14 @@ class TableRunner:
 
     @property
     def cutoff(self) -> datetime:
+        if self._final:
+            return self._final[0]
         return self.pruner.cutoff if self.pruner else self._now - self.policy.max_age
 
     @property
     def skipped(self) -> Counter[str]:
+        if self._final:
+            return self._final[1]
         return self.pruner.skipped if self.pruner else Counter()
 
     @property
@@ -110,9 +128,9 @@ class TableRunner:
             self.fail(error)
             backend_for(self.alias).recover()
 
-    def make_plan(self) -> None:
+    def make_plan(self, schedule: Schedule) -> None:
         """It gets none if its table is optional, and not in this database."""
-        backend, schedule = backend_for(self.alias), self.run.schedule
+        backend = backend_for(self.alias)
         if not self.run.options.dry_run:
             backend.check_can_commit()
         self.target = target_of(self.alias)
@@ -183,6 +201,16 @@ class TableRunner:
         for observer in self.run.observers:
             with self.isolated():
                 observer.table_finished(self)
+
+    def skip(self, reason: Reason | None) -> None:
+        """Ends a tenant's table that was not planned. No observer hears of it."""
+        self.stop(reason)
+        self.started, self.finished = self.reason is None, True
+
+    def release(self) -> None:
+        """Keeps only its figures, since a call may cover thousands of tables."""
+        self._final = self.cutoff, self.skipped
+        self.plan = self.pruner = self._loop = None
 
     def results(self) -> list[PruneResult]:
         root = self.graph.root

@@ -20,17 +20,18 @@ POLL_SECONDS = 0.05
 
 
 class Workers:
-    def __init__(self, run: Run) -> None:
-        count, tables = run.options.workers, run.tables
+    def __init__(self, run: Run, tables: Sequence["TableRunner"], tenants: int) -> None:
+        count = run.options.workers
         # Other threads cannot see the rows of a user's TestCase.
-        in_test = count > 1 and any(backend_for(table.alias).in_test_case for table in tables)
+        in_test = count > 1 and any(
+            backend_for(each).in_test_case for each in {t.alias for t in run.tables}
+        )
         self.count = 1 if in_test else count
         groups = _independent_groups(tables) if self.count > 1 else [set(tables)]
-        self._routes = routes_from_here() if self.count > 1 else []
-        for route in self._routes:
-            if route.alias in run.aliases and (size := pool_size(route.alias)):
-                self._fit_pool(run, route.alias, size, len(groups))
-        shares = min(len(groups), self.count)
+        for alias in run.aliases if self.count > 1 else ():
+            if size := pool_size(alias):
+                self._fit_pool(run, alias, size, len(groups) + tenants)
+        shares = min(len(groups) + tenants, self.count)
         dealt = [{table for group in groups[n::shares] for table in group} for n in range(shares)]
         self.shares = [[table for table in tables if table in share] for share in dealt]
         self._spare = Semaphore(self.count - len(self.shares))
@@ -64,9 +65,10 @@ class Workers:
     @contextmanager
     def threads(self) -> Iterator[Callable[[Callable[[], None]], Future[None]]]:
         started: list[Future[None]] = []
+        routes = routes_from_here() if self.count > 1 else []
 
         def on_own_connections(work: Callable[[], None]) -> None:
-            with own_connections(self._routes):
+            with own_connections(routes):
                 work()
 
         def start(work: Callable[[], None]) -> Future[None]:

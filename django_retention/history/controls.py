@@ -11,9 +11,17 @@ from django.utils import timezone
 from django_retention.backends import ttl_backends
 from django_retention.backends.pinning import target_of
 from django_retention.config.policies import Policy
+from django_retention.config.targets import covers_tenants, current_tenant, tenant_alias
 from django_retention.history.changes import changes
 from django_retention.history.db import bare, rows, server_seconds
-from django_retention.history.places import check_history_covers, home_of, is_about, table_key
+from django_retention.history.places import (
+    check_history_covers,
+    check_tenant_has,
+    find_tenant,
+    home_of,
+    is_about,
+    table_key,
+)
 from django_retention.models import Outcome, Pause, PruneRun
 from django_retention.plan.relations import unit_tables
 from django_retention.plan.target import Target
@@ -22,8 +30,11 @@ EVERYTHING = "*"
 
 
 def request_stop(run_id: UUID | None = None, *, by: str = "") -> int:
-    """Ask one run, or all, to stop, and end every drain. Returns how many runs were asked."""
-    runs = rows(PruneRun)
+    """Ask one run, or all, to stop, and end every drain. Returns how many runs were asked.
+
+    Inside a tenant, it reaches only the calls that were made there.
+    """
+    runs = rows(PruneRun).filter(schema=tenant) if (tenant := current_tenant()) else rows(PruneRun)
     live = runs.filter(
         finished_at=None,
         outcome=Outcome.RUNNING,
@@ -37,25 +48,33 @@ def request_stop(run_id: UUID | None = None, *, by: str = "") -> int:
     return asked
 
 
-def pause(policy: Policy | None = None, *, by: str = "") -> None:
-    """Pause a policy's table in this schema, or everything, until `resume` is called alike."""
-    key, place = EVERYTHING, {}
+def pause(policy: Policy | None = None, *, by: str = "", schema: str | None = None) -> None:
+    """Pause a policy's table, or everything, until `resume` is called alike.
+
+    With django_retention.contrib.tenants it is for one tenant: `schema`, or the current one.
+    """
+    schema = _tenant(schema)
+    key, place = EVERYTHING + schema, {"schema": schema}
     if policy:
         table = policy.model._meta.db_table
-        home = _home_to_pause(policy.alias, table)
+        home = _home_to_pause(policy.alias, table, schema)
         key, place = table_key(home, table), {**home.columns, "table": table}
     _pauses().get_or_create(pk=key, defaults={**place, "paused_by": by[:255]})
     changes.note()
-    for backend in ttl_backends([policy.alias] if policy else None):
+    for backend in () if schema else ttl_backends([policy.alias] if policy else None):
         backend.remove_ttl_indexes(policy.model._meta.db_table if policy else None)
 
 
-def resume(policy: Policy | None = None) -> None:
-    """Resuming everything leaves the pauses of single tables in place."""
-    keys = [EVERYTHING]
+def resume(policy: Policy | None = None, *, schema: str | None = None) -> None:
+    """It leaves narrower pauses in place, and a tenant cannot lift a wider one."""
+    schema = _tenant(schema, must_exist=False)
+    keys = [EVERYTHING + schema]
     if policy:
         on_it = _naming(policy.alias, policy.model._meta.db_table, read_pauses())
-        keys = [each.pk for each in on_it if _applies(each, partial(target_of, policy.alias))]
+        if schema or _is_the_tenants(policy.alias):
+            keys = [each.pk for each in on_it if each.schema == schema]
+        else:
+            keys = [each.pk for each in on_it if _applies(each, partial(target_of, policy.alias))]
     _pauses().filter(pk__in=keys).delete()
     changes.note()
 
@@ -85,7 +104,21 @@ def pause_among(
         for each in _naming(alias, table, pauses):
             if target is None or _applies(each, lambda: target):
                 return each
-    return pauses.get(EVERYTHING)
+    return general_pause(pauses, target.schema if target and target.tenant else None)
+
+
+def general_pause(pauses: Mapping[str, Pause], schema: str | None) -> Pause | None:
+    return pauses.get(EVERYTHING) or pauses.get(EVERYTHING + (schema or ""))
+
+
+def _tenant(schema: str | None, *, must_exist: bool = True) -> str:
+    if schema is None:
+        return current_tenant()
+    return find_tenant(schema) if must_exist or current_tenant() else schema
+
+
+def _is_the_tenants(alias: str) -> bool:
+    return covers_tenants() and alias == tenant_alias()
 
 
 def _naming(alias: str, table: str, pauses: Mapping[str, Pause]) -> list[Pause]:
@@ -99,7 +132,11 @@ def _applies(pause: Pause, target: Callable[[], Target]) -> bool:
     return is_about(pause, home_of(target(), pause.table))
 
 
-def _home_to_pause(alias: str, table: str) -> Target:
+def _home_to_pause(alias: str, table: str, schema: str) -> Target:
+    if schema:
+        check_tenant_has(schema, alias, table)
+    if _is_the_tenants(alias):
+        return Target(alias=alias, database="", schema=schema or None)
     try:
         target = target_of(alias)
         check_history_covers(target, table)

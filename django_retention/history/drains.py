@@ -10,6 +10,7 @@ from hashlib import sha256
 from typing import Any
 
 from django_retention.config.policies import Policy
+from django_retention.config.targets import current_tenant
 from django_retention.engine.run import Run
 from django_retention.engine.waiting import Cancel, retry_while_busy
 from django_retention.history.db import attempt, migrated, rows, seconds_of
@@ -25,6 +26,7 @@ def name_of(policies: Sequence[Policy], arguments: Mapping[str, Any]) -> str:
     work = [sorted(policy.name for policy in policies), arguments.get("retention")]
     if targets := arguments.get("targets"):  # each tenant has a chain of its own
         work.append(targets)
+    work += [arguments[name] for name in ("database", "schema") if arguments.get(name)]
     return sha256(json.dumps(work, default=str).encode()).hexdigest()
 
 
@@ -58,7 +60,9 @@ def last_stop() -> float:
 
     Compare it only with itself, since the clocks of hosts differ.
     """
-    stopped = rows(PruneRun).filter(stop_requested_at__isnull=False)
+    stopped = rows(PruneRun).filter(
+        stop_requested_at__isnull=False, schema__in=["", current_tenant()]
+    )
     moments = stopped.order_by("-stop_requested_at").values_list("stop_requested_at", flat=True)
 
     def read() -> float:

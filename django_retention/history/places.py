@@ -1,19 +1,30 @@
 """Which of the history's rows are about a target, and which tables a target may prune."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 
 from django.db import connections, router
 from django.db.models import Model
 from django.utils.translation import gettext as _
 
-from django_retention.backends.pinning import on_target, pinned, route_of
+from django_retention.backends.choices import routes_to
+from django_retention.backends.pinning import on_target, pinned, route_of, target_of
 from django_retention.config.errors import Code, ConfigError
+from django_retention.config.names import find, suggest
+from django_retention.config.targets import (
+    covers_tenants,
+    current_tenant,
+    public_schema,
+    tenant_alias,
+    tenant_model,
+)
 from django_retention.engine.hooks import Gate
 from django_retention.engine.table import TableRunner
 from django_retention.history.db import bare
 from django_retention.models import Hold, PruneRun
 from django_retention.models.targets import Targeted
-from django_retention.plan.target import Target, public_schema
+from django_retention.plan.target import Target
 
 
 def home_of(target: Target, table: str) -> Target:
@@ -70,6 +81,39 @@ def check_migrated_in_tenant(target: Target, model: type[Model]) -> None:
         message = _("The tenant `%(schema)s` has no table %(table)s of its own.")
         names = {"schema": target.schema, "table": table}
         raise ConfigError(Code.TARGET, message % names, _("Run: manage.py migrate_schemas"))
+
+
+def find_tenant(name: str) -> str:
+    """The schema that `name` spells, among those that this thread may name."""
+    known = []
+    if inside := current_tenant():
+        known = [inside]
+    elif covers_tenants():
+        tenants = tenant_model()._base_manager.using(tenant_alias())
+        known = [public_schema(), *tenants.values_list("schema_name", flat=True)]
+    if found := find(name, known):
+        return found
+    hint = suggest(name, known) if known else _("Install django_retention.contrib.tenants.")
+    raise ConfigError(Code.TARGET, _("No tenant's schema is `%s` here.") % name, hint)
+
+
+@contextmanager
+def inside_tenant(name: str) -> Iterator[None]:
+    """As django-tenants' `schema_context`, but it refuses a name that no tenant here has."""
+    with pinned(routes_to({tenant_alias(): {"tenant": find_tenant(name), "include_public": True}})):
+        yield
+
+
+def tenant_has(schema: str, alias: str, table: str) -> bool:
+    name = '"{}"."{}"'.format(schema.replace('"', '""'), bare(table))
+    return alias == tenant_alias() and home_of(target_of(alias), name).schema is not None
+
+
+def check_tenant_has(schema: str, alias: str, table: str) -> None:
+    if not tenant_has(schema, alias, table):
+        message = _("%(table)s is not a table of the tenant `%(schema)s`.")
+        hint = _("A shared table is held and paused from public, with no schema.")
+        raise ConfigError(Code.TARGET, message % {"table": table, "schema": schema}, hint)
 
 
 class SharedTables(Gate):

@@ -25,7 +25,7 @@ def runs_at(target: Target | None, policy: Policy, recent: list[TableRun]) -> li
     """A policy's recent runs, read again if those of other schemas or databases are among them."""
     if target is None or all(is_about(run, target) for run in recent):
         return recent
-    return recent_runs(policy, len(recent), target)
+    return recent_runs(policy, max(len(recent), 1), target)
 
 
 def live_runs() -> list[PruneRun]:

@@ -14,6 +14,7 @@ from django.db.models import Field, Model, Q, QuerySet
 
 from django_retention.config.durations import format_duration, format_limit
 from django_retention.config.policies import Policy
+from django_retention.config.targets import current_tenant
 from django_retention.engine.run import Run
 from django_retention.engine.table import TableRunner
 from django_retention.history import Origin
@@ -28,6 +29,7 @@ MOST_ITEMS = 100
 def run_fields(run: Run, origin: Origin, *, indexes_only: bool) -> dict[str, Any]:
     return {
         "source": origin.source,
+        "schema": current_tenant(),
         "started_by": text(origin.by or _process_user(), LONGEST_NAME),
         "task_id": text(origin.task_id, LONGEST_NAME),
         "runner": text(f"{socket.gethostname()}:{os.getpid()}", LONGEST_NAME),

@@ -1,22 +1,27 @@
 """Puts the legal holds in force before every batch."""
 
 import time
+from collections.abc import MutableMapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from weakref import WeakKeyDictionary
 
 from django.db import Error, router
 
 from django_retention.backends import backend_for
+from django_retention.config.targets import covers_tenants, tenant_alias
 from django_retention.engine.hooks import Gate
 from django_retention.engine.run import Run
 from django_retention.engine.table import TableRunner
 from django_retention.history import changes
 from django_retention.history.db import attempt, migrated, rows, seconds_of
+from django_retention.history.places import tenant_has
 from django_retention.holds.guards import HoldSet, Terms
 from django_retention.holds.validation import ttl_refusal
 from django_retention.models import Hold
 from django_retention.plan.guards import Guard
 from django_retention.plan.plans import Plan
+from django_retention.plan.target import Target
 from django_retention.rows.store import Busy
 
 
@@ -25,8 +30,8 @@ class _Reading:
     fresh_until: float
     change: object
     terms: list[Terms]
-    guards: dict[Plan, list[Guard]] = field(default_factory=dict)
-    in_force: dict[datetime, HoldSet] = field(default_factory=dict)
+    guards: MutableMapping[Plan, list[Guard]] = field(default_factory=WeakKeyDictionary)
+    in_force: dict[tuple[datetime, Target], HoldSet] = field(default_factory=dict)
 
 
 class Holds(Gate):
@@ -35,6 +40,7 @@ class Holds(Gate):
         self._fresh_seconds = changes.HOLDS_FRESH_SECONDS if remembers else 0
         self._alias = router.db_for_write(Hold)
         self._reading = _Reading(0, None, [])
+        self._gone: dict[tuple[str, str], bool] = {}
 
     def check(self, run: Run) -> None:
         if run.options.dry_run and run.tables:
@@ -57,12 +63,21 @@ class Holds(Gate):
             return []
         if plan not in reading.guards:
             # The call's own "now", the earlier of two clocks, so that no hold ends early.
-            if plan.now not in reading.in_force:
+            if (key := (plan.now, plan.target)) not in reading.in_force:
                 now = plan.now.timestamp()
                 terms = [t for t in reading.terms if t.until is None or seconds_of(t.until) > now]
-                reading.in_force[plan.now] = HoldSet(terms)
-            reading.guards[plan] = reading.in_force[plan.now].guards(plan, backend_for(plan.alias))
+                terms = [
+                    t for t in terms if t.schema in {"", plan.target.schema} or self._is_gone(t)
+                ]
+                reading.in_force[key] = HoldSet(terms)
+            reading.guards[plan] = reading.in_force[key].guards(plan, backend_for(plan.alias))
         return reading.guards[plan]
+
+    def _is_gone(self, hold: Terms) -> bool:
+        """A hold whose tenant was renamed could be for any, so it holds in all."""
+        if (key := (hold.schema, hold.table)) not in self._gone:
+            self._gone[key] = not (covers_tenants() and tenant_has(key[0], tenant_alias(), key[1]))
+        return self._gone[key]
 
     def _read(self) -> _Reading:
         fresh_until = time.monotonic() + self._fresh_seconds

@@ -40,6 +40,7 @@ class Terms(NamedTuple):
     table: str
     match: Any
     until: datetime | None
+    schema: str = ""
 
 
 class HoldSet:

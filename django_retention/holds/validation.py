@@ -16,8 +16,14 @@ from django_retention.backends import backend_for
 from django_retention.backends.pinning import target_of
 from django_retention.config.errors import Code, ConfigError, ConfigErrors
 from django_retention.config.settings import read_policies
+from django_retention.config.targets import current_tenant
 from django_retention.history.db import bare
-from django_retention.history.places import check_history_covers
+from django_retention.history.places import (
+    check_history_covers,
+    check_tenant_has,
+    find_tenant,
+    tenant_has,
+)
 from django_retention.holds.guards import view_refusal
 from django_retention.holds.matching import condition_of, model_of
 from django_retention.plan.edges import table_of
@@ -37,6 +43,19 @@ def validate(label: str, match: object) -> type[Model]:
     except ConfigError as refusal:
         raise ValidationError({"match": str(refusal)}) from refusal
     return model
+
+
+def validate_schema(model: type[Model], schema: str, *, is_new: bool) -> str:
+    """A hold that is placed inside a tenant, on a table of its own, is that tenant's."""
+    alias, table = router.db_for_write(model), model._meta.db_table
+    if not schema.strip():
+        inside = current_tenant() if is_new else ""
+        return inside if inside and tenant_has(inside, alias, table) else ""
+    try:
+        check_tenant_has(schema := find_tenant(schema), alias, table)
+    except ConfigError as refusal:
+        raise ValidationError({"schema": str(refusal)}) from refusal
+    return schema
 
 
 def as_json(value: object, depth: int = 0) -> Any:

@@ -1,9 +1,11 @@
 """What `prune_retention` prints: progress as bars or plain lines, and then a summary."""
 
 import time
+from collections import Counter
 from contextlib import suppress
 
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.table import Table
@@ -40,7 +42,7 @@ class Bars(Observer):
 
     def table_reached(self, table: TableRunner) -> None:
         status = _("preparing the index")
-        self._tasks[table] = self._progress.add_task(table.policy.name, total=None, status=status)
+        self._tasks[table] = self._progress.add_task(table.label, total=None, status=status)
 
     def table_started(self, table: TableRunner) -> None:
         rows = 0
@@ -75,7 +77,7 @@ class Lines(Observer):
     def batch_done(self, table: TableRunner, batch: Batch, seconds: float) -> None:
         if time.monotonic() - self._last_line_at >= SECONDS_BETWEEN_LINES:
             self._last_line_at = time.monotonic()
-            counts = {"name": table.policy.name, "rows": f"{table.parents:,}"}
+            counts = {"name": table.label, "rows": f"{table.parents:,}"}
             self._console.print(_("%(name)s: %(rows)s so far") % counts)
 
 
@@ -83,25 +85,26 @@ def print_summary(console: Console, run: Run, *, indexes_only: bool) -> None:
     if not run.tables:
         console.print(_("Nothing to prune: no policy applies."))
     elif indexes_only:
-        for table in run.tables:
-            console.print(f"{table.policy.name}: {_outcome(table, _('ready'))}")
+        for table in _planned(run):
+            console.print(f"{table.label}: {_outcome(table, _('ready'))}")
     elif run.options.dry_run:
-        for table in run.tables:
+        for table in _planned(run):
             tree = _tree(dry_run_report(table))
             if table.reason:
                 tree.add(_outcome(table, ""))
             console.print(tree)
         console.print(_("This was a dry run. Nothing was changed."))
-    else:
+    elif _planned(run):
         console.print(_table(run))
+    _print_the_rest(console, run)
 
 
 def print_notices(console: Console, run: Run) -> None:
     for notice in run.notices:
         console.print(notice, soft_wrap=True)
-    for table in run.tables:
+    for table in _planned(run):
         for notice in table.notices:
-            console.print(f"{table.policy.name}: {notice}", soft_wrap=True)
+            console.print(f"{table.label}: {notice}", soft_wrap=True)
 
 
 def _outcome(table: TableRunner, done: str) -> str:
@@ -119,10 +122,27 @@ def _table(run: Run) -> Table:
     for heading in (_("Deleted"), _("Skipped"), _("Time")):
         output.add_column(heading, justify="right", no_wrap=True)
     output.add_column(_("Outcome"))
-    for table in run.tables:
+    for table in _planned(run):
         *children, root = table.results()
         figures = f"{root.deleted:,}", f"{root.skipped:,}", f"{table.seconds:.1f} s"
-        output.add_row(table.policy.name, root.table, *figures, _outcome(table, _("done")))
+        output.add_row(table.label, root.table, *figures, _outcome(table, _("done")))
         for child in reversed(children):
             output.add_row("", f"+ {child.table}", f"{child.deleted:,}")
     return output
+
+
+def _planned(run: Run) -> list[TableRunner]:
+    return [table for table in run.tables if table.was_planned]
+
+
+def _print_the_rest(console: Console, run: Run) -> None:
+    """Tenants' tables that were idle or not reached, which may be thousands."""
+    counts = Counter(t.reason for t in run.tables if not t.was_planned)
+    for reason, count in counts.items():
+        outcome = _("not done: %s") % reason.label if reason else _("nothing had expired")
+        message = ngettext(
+            "%(count)s table of a tenant: %(outcome)s.",
+            "%(count)s tables of tenants: %(outcome)s.",
+            count,
+        )
+        console.print(message % {"count": f"{count:,}", "outcome": outcome})

@@ -13,12 +13,14 @@ from rich.text import Text
 from django_retention.config.durations import format_duration
 from django_retention.config.names import fold
 from django_retention.config.policies import Policy
+from django_retention.config.targets import is_sharded
 from django_retention.management.terminal import table_with
 from django_retention.status import words
 from django_retention.status.proposing import FIRST_AGE
 from django_retention.status.report import Report
 from django_retention.status.suggesting import Suggestions
 from django_retention.status.tables import State, TableStatus
+from django_retention.status.targets import Summary
 
 COLOURS = {
     State.FAILING: "bold red",
@@ -50,7 +52,7 @@ def print_report(console: Console, report: Report) -> None:
             words.estimate(each.measured.backlog),
             each.oldest_in_words,
             _last_run(each),
-            *([each.policy.alias] if elsewhere else []),
+            *([_databases(each)] if elsewhere else []),
         )
     console.print(table)
     lines = [*filter(None, [report.error]), *report.remarks]
@@ -101,6 +103,11 @@ def _entries(found: Suggestions, standing: Sequence[Policy]) -> Iterator[str]:
         yield "},"
 
 
+def _databases(status: TableStatus) -> str:
+    several = status.policy.stated["database"] if is_sharded(status.policy) else ()
+    return _("%d aliases") % len(several) if len(several) > 1 else status.policy.alias
+
+
 def _last_run(status: TableStatus) -> str:
     if (run := status.last_run) is None:
         return _("never")
@@ -110,6 +117,9 @@ def _last_run(status: TableStatus) -> str:
 def _lines(status: TableStatus) -> list[str]:
     lines = [words.progress(status.running)] if status.running else []
     lines += [*status.errors, *status.remarks]
+    if isinstance(status, Summary):
+        lines.append(status.overview)
+        lines += [f"{each.place}: {text}" for each, text in status.worst()]
     if traits := words.traits(status.policy):
         lines.append(", ".join(traits))
     return lines + [_("Legal hold on %s") % hold for hold in status.holds]

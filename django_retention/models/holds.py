@@ -63,6 +63,14 @@ class Hold(models.Model):
     # Says which table to stop, should the label one day name no model.
     table = models.CharField(_("table"), max_length=255, blank=True, editable=False)
 
+    schema = models.CharField(
+        _("schema"),
+        max_length=255,
+        blank=True,
+        default="",
+        help_text=_("One tenant's schema. Leave empty for all."),
+    )
+
     objects: ClassVar[models.Manager["Hold"]] = HoldQuerySet.as_manager()
 
     class Meta:
@@ -90,12 +98,13 @@ class Hold(models.Model):
         super().clean_fields(exclude)
 
     def clean(self) -> None:
-        from django_retention.holds.validation import validate
+        from django_retention.holds.validation import validate, validate_schema
 
         # One that no longer fits its model can still be ended.
         if self.model and (self._state.adding or self.in_force):
             model = validate(self.model, self.match)
             self.model, self.table = model._meta.label, model._meta.db_table
+            self.schema = validate_schema(model, self.schema, is_new=self._state.adding)
 
     @property
     def in_force(self) -> bool:

@@ -51,6 +51,8 @@ class PruneRun(Record):
     options = models.JSONField(_("options"), default=dict)
     stop_requested_at = models.DateTimeField(_("stop requested"), null=True)
     stop_requested_by = models.CharField(_("stop requested by"), max_length=255, blank=True)
+    # The tenant inside which the call was made, under django_retention.contrib.tenants.
+    schema = models.CharField(_("schema"), max_length=255, blank=True, default="", editable=False)
     # Seconds since 1970 by the database's clock, which no time zone setting can shift.
     alive_until = models.FloatField(editable=False)
     # Names the drain whose next task this run has queued, until that task begins.
@@ -116,6 +118,7 @@ class TableRun(Record, Targeted):
                 fields=["table", "attempted", "started_at"], name="django_retention_table_latest"
             ),
             models.Index(fields=["started_at"], name="django_retention_table_started"),
+            models.Index(fields=["schema", "started_at"], name="django_retention_table_schema"),
         ]
         constraints = [models.UniqueConstraint(fields=["lease"], name="django_retention_lease")]
 
@@ -156,3 +159,23 @@ class TableRun(Record, Targeted):
         if self.outcome != Outcome.RUNNING or not self.rate or not self.remaining:
             return None
         return timedelta(seconds=round(self.remaining / self.rate))
+
+
+class TenantVisit(models.Model):
+    """When calls for one set of policies last reached a tenant. Times are seconds since 1970."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
+    work = models.CharField(max_length=64)  # names the set
+    schema = models.CharField(max_length=63)
+    policies = models.JSONField(default=list)  # their names, if they are standing ones
+    visited_at = models.FloatField(default=0)
+    done_at = models.FloatField(default=0)  # when the last call that left nothing undone began
+
+    class Meta:
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(fields=["work", "schema"], name="django_retention_visit")
+        ]
+
+    def __str__(self) -> str:
+        return self.schema

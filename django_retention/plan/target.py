@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from django.conf import settings
 from django.db import DatabaseError, connections
 from django.utils.translation import gettext as _
 
@@ -28,6 +27,14 @@ class Session(NamedTuple):
 
     place: str = ""  # PostgreSQL's `search_path`, or the database of MySQL's `USE`
     role: str | None = None
+
+
+class Server(NamedTuple):
+    """Equal for two aliases that reach the same rows."""
+
+    process: object  # tells a running server from every other, and from its copies
+    origin: object  # what a replica has in common with its primary
+    is_replica: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +91,15 @@ class Target:
         """As the fields of `TableRun`, `Pause` and `PendingRemoval`."""
         return {"database": self.alias, "database_name": self.database, "schema": self.schema or ""}
 
+    def in_tenant(self, tenant: Any) -> Self:
+        """From the target of django-tenants' public schema."""
+        path = (tenant.schema_name, *self.search_path)
+        place = ", ".join('"{}"'.format(schema.replace('"', '""')) for schema in path)
+        session = self.session._replace(place=place)
+        return replace(
+            self, schema=path[0], search_path=path, session=session, tenant=(tenant, True)
+        )
+
     def home_of(self, table: str) -> Self:
         """With the schema that holds a table, as `public` does a shared one. None if none does."""
         if self.schema is None:
@@ -103,10 +119,6 @@ def tenant_of(connection: Any) -> tuple[Any, bool] | None:
     if hasattr(connection, "include_public_schema"):
         return connection.tenant, connection.include_public_schema
     return None
-
-
-def public_schema() -> str:
-    return getattr(settings, "PUBLIC_SCHEMA_NAME", "public")
 
 
 def ask(connection: Any, query: str, params: Any = None) -> Any:

@@ -8,12 +8,14 @@ from time import monotonic
 from django.db import router
 
 from django_retention.config.policies import Policy
+from django_retention.config.targets import covers_tenants, current_tenant
+from django_retention.engine.threads import no_answer, on_each
 from django_retention.history.controls import read_pauses
 from django_retention.history.db import migrated, rows
 from django_retention.history.reading import live_runs, recent_runs
+from django_retention.history.visits import read_visits
 from django_retention.models import Hold, Outcome, Pause, PruneRun, TableRun
 from django_retention.status.measuring import describe
-from django_retention.status.threads import no_answer, on_each
 
 RECENT_RUNS = 12
 LIVE = {Outcome.RUNNING, Outcome.STOPPING}
@@ -41,6 +43,11 @@ class Activity:
     live: LiveState = field(default_factory=LiveState)
     recent: dict[Policy, list[TableRun]] = field(default_factory=dict)  # newest first
     holds: list[Hold] = field(default_factory=list)
+    # By schema and policy, under django_retention.contrib.tenants:
+    done: dict[tuple[str, str], float] = field(default_factory=dict)
+    undone: set[tuple[str, str]] = field(
+        default_factory=set
+    )  # by a call since then, as is a running one
     error: str | None = None
 
 
@@ -50,8 +57,15 @@ def read_live_state() -> LiveState:
     tables = list(running.filter(run__in=list(runs)))
     for table in tables:
         table.run = runs[table.run_id]
-    latest = rows(PruneRun).order_by("-started_at").values_list("pk", flat=True).first()
-    return LiveState(runs=list(runs.values()), tables=tables, pauses=read_pauses(), latest=latest)
+    newest = rows(PruneRun).order_by("-started_at").values_list("pk", flat=True)
+    pauses = read_pauses()
+    if tenant := current_tenant():  # its staff see nothing of the others
+        tables = [table for table in tables if table.schema == tenant]
+        ours = {table.run_id for table in tables}
+        runs = {pk: run for pk, run in runs.items() if run.schema == tenant or pk in ours}
+        pauses = {key: pause for key, pause in pauses.items() if pause.schema in {"", tenant}}
+        newest = newest.filter(schema=tenant)
+    return LiveState(runs=list(runs.values()), tables=tables, pauses=pauses, latest=newest.first())
 
 
 def read_activity(policies: Sequence[Policy], seconds: float, reached: Collection[str]) -> Activity:
@@ -64,8 +78,11 @@ def read_activity(policies: Sequence[Policy], seconds: float, reached: Collectio
                 # First, so that whatever changes meanwhile shows as a new signature.
                 live = read_live_state()
                 recent = _recent(policies, alias)
+                done, undone = read_visits(current_tenant()) if covers_tenants() else ({}, set())
             holds = [hold for hold in rows(Hold).order_by("created_at") if hold.in_force]
-            answers.append(Activity(live=live, recent=recent, holds=holds))
+            answers.append(
+                Activity(live=live, recent=recent, holds=holds, done=done, undone=undone)
+            )
         except Exception as error:
             answers.append(Activity(error=describe(error)))
 

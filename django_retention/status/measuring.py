@@ -19,6 +19,7 @@ from django_retention.backends.pinning import target_of
 from django_retention.config.errors import ConfigErrors
 from django_retention.config.policies import Policy
 from django_retention.config.settings import read_policies
+from django_retention.engine.threads import no_answer, on_each
 from django_retention.holds.gate import Holds
 from django_retention.plan.expiry import anchor_moment, current_time
 from django_retention.plan.guards import Guard
@@ -30,7 +31,6 @@ from django_retention.rows.dry_run import DryRunState
 from django_retention.rows.pruner import RowPruner
 from django_retention.rows.store import Estimate
 from django_retention.status.grace import set_back
-from django_retention.status.threads import no_answer, on_each
 
 TABLES_FOR_MORE_THREADS = 16
 THREADS = 3
@@ -154,6 +154,11 @@ class Measurer:
             found.overdue = result is not SearchResult.FINISHED
 
 
+def unmeasured(policy: Policy) -> Measurement:
+    unknown = None if policy.strategy == "ttl" else False
+    return Measurement(cutoff=current_time() - policy.max_age, self_pruning=unknown)
+
+
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".strip()
 
@@ -177,19 +182,16 @@ def measure_tables(
     has_history: bool,
     reached: Collection[str],
 ) -> dict[Policy, Measurement]:
-    now, end = current_time(), monotonic() + limits.total
-    found = {
-        policy: Measurement(
-            cutoff=now - policy.max_age, self_pruning=None if policy.strategy == "ttl" else False
-        )
-        for policy in policies
-    }
+    end = monotonic() + limits.total
+    found = {policy: unmeasured(policy) for policy in policies}
     waiting: dict[str, deque[Policy]] = {}
     for policy in policies:
         waiting.setdefault(policy.alias, deque()).append(policy)
-    given = {(policy.name, policy.model) for policy in policies}
+    given = {(policy.name, policy.model, policy.alias) for policy in policies}
     others = (
-        each for each in read_policies(ConfigErrors()) if (each.name, each.model) not in given
+        each
+        for each in read_policies(ConfigErrors())
+        if (each.name, each.model, each.alias) not in given
     )
     in_force = [*policies, *others]
     answered: set[str] = set()

@@ -2,25 +2,39 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from itertools import dropwhile
 
+from django.core.exceptions import ImproperlyConfigured
 from django.utils.translation import gettext as _
 
 from django_retention.config.errors import ConfigErrors
 from django_retention.config.policies import Policy
 from django_retention.config.settings import read_options, read_policies
-from django_retention.history.controls import EVERYTHING, pause_of
-from django_retention.history.db import bare
+from django_retention.config.targets import current_tenant, tenant_alias
+from django_retention.engine.coverage import Coverage, Scope
+from django_retention.history.controls import EVERYTHING, general_pause, pause_of
+from django_retention.history.db import bare, seconds_of
 from django_retention.history.reading import runs_at
-from django_retention.models import Hold
+from django_retention.models import Hold, Outcome, TableRun
 from django_retention.plan.relations import unit_tables
-from django_retention.status.activity import Activity, read_activity
-from django_retention.status.measuring import Limits, measure_tables
+from django_retention.plan.target import Target
+from django_retention.status.activity import RECENT_RUNS, Activity, read_activity
+from django_retention.status.measuring import (
+    Limits,
+    Measurement,
+    describe,
+    measure_tables,
+    unmeasured,
+)
 from django_retention.status.tables import State, TableStatus, describe_pause
+from django_retention.status.targets import summary_of, uncovered
+from django_retention.status.tenants import Tally, tally_tenants
 
 PAGE = Limits(lookup=1, search=0.1, total=2, scans=False)
 COMMAND = Limits(lookup=10, search=30, total=120, scans=True)
+MOST_NOTICES = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +43,8 @@ class Report:
     activity: Activity
     enabled: bool
     refusals: list[str]  # faults in the settings that did not stop start-up
+    gaps: list[str]  # expired rows on an alias that a policy may have been meant for
+    notices: list[str]
 
     @property
     def by_state(self) -> list[tuple[State, list[TableStatus]]]:
@@ -42,22 +58,23 @@ class Report:
 
     @property
     def paused(self) -> bool:
-        return EVERYTHING in self.activity.live.pauses
+        """Whether there is a general pause that this thread can lift."""
+        return EVERYTHING + current_tenant() in self.activity.live.pauses
 
     @property
     def remarks(self) -> list[str]:
         remarks = [] if self.enabled else [_("RETENTION_OPTIONS has disabled all runs.")]
         remarks += self.refusals
-        if self.paused:
-            remarks.append(describe_pause(self.activity.live.pauses[EVERYTHING]))
-        return remarks
+        if pause := general_pause(self.activity.live.pauses, current_tenant()):
+            remarks.append(describe_pause(pause))
+        return [*remarks, *self.gaps, *self.notices[:MOST_NOTICES]]
 
     @property
     def problems(self) -> list[str]:
         named = [f"{each.label}: {text}" for each in self.tables for text in each.problems]
         if not (self.tables or self.refusals):
             named.append(_("RETENTION has no policy, so nothing is being pruned."))
-        return [*filter(None, [self.error]), *self.refusals, *named]
+        return [*filter(None, [self.error]), *self.refusals, *named, *self.gaps]
 
 
 def build_report(
@@ -74,31 +91,102 @@ def build_report(
     refusals = [_("Every prune is refused. %s") % f"{path}: {why}" for path, why in errors]
     grace = options.grace if grace is None else grace
     activity = read_activity(policies, limits.total, reached)
+    coverage = _coverage(policies, limits)
+    # Inside a tenant, its own tables are all there is to show.
+    inside = coverage.tenants[:1] if current_tenant() else []
+    here = inside[0].policies if inside else coverage.policies
+    reachable = [policy for policy in here if policy.alias not in coverage.failures]
     measured = measure_tables(
-        policies, grace=grace, limits=limits, has_history=not activity.error, reached=reached
+        reachable, grace=grace, limits=limits, has_history=not activity.error, reached=reached
     )
-    # One key may name a table in each of several layouts, of which a database has only some.
-    present = Counter(policy.name for policy in policies if not measured[policy].absent)
-    shown = [each for each in policies if not (measured[each].absent and present[each.name])]
-    names = Counter(policy.name for policy in shown)
-    tables = [
-        TableStatus(
+    for policy in {*here} - {*reachable}:
+        error = describe(coverage.failures[policy.alias])
+        measured[policy] = replace(unmeasured(policy), error=error)
+    recent = {(each.name, each.model, each.alias): runs for each, runs in activity.recent.items()}
+
+    def status_of(policy: Policy, facts: Measurement) -> TableStatus:
+        runs = recent.get((policy.name, policy.model, policy.alias), [])
+        return TableStatus(
             policy=policy,
-            label=policy.name + f" ({policy.model._meta.db_table})" * (names[policy.name] > 1),
-            measured=measured[policy],
-            runs=runs_at(measured[policy].target, policy, activity.recent.get(policy, [])),
-            pause=pause_of(policy, activity.live.pauses, measured[policy].target),
-            holds=_holds_on(policy, activity.holds),
+            label=policy.name,
+            measured=facts,
+            runs=_unresolved(runs_at(facts.target, policy, runs), activity),
+            pause=pause_of(policy, activity.live.pauses, facts.target),
+            holds=_holds_on(policy, activity.holds, facts.target),
             grace=grace,
             enabled=options.enabled,
         )
-        for policy in shown
+
+    groups: dict[object, list[TableStatus]] = {(p.name, p.model): [] for p in policies}
+    for policy in here:
+        groups[policy.name, policy.model].append(status_of(policy, measured[policy]))
+    tenants = [] if inside else coverage.tenants
+    tallied = tally_tenants(tenants, activity, grace, limits, status_of)
+    tallies: dict[object, Tally] = {(each.policy.name, each.policy.model): each for each in tallied}
+    lines: list[TableStatus] = []
+    for key, group in groups.items():
+        if (tally := tallies.get(key)) or len(group) > 1:
+            policy = tally.policy if tally else group[0].policy
+            whole = status_of(policy, unmeasured(policy))
+            runs = whole.runs if tally else [run for each in group for run in each.runs]
+            runs = sorted(runs, key=lambda run: run.started_at, reverse=True)[:RECENT_RUNS]
+            pauses = {k: p for k, p in activity.live.pauses.items() if not (tally and p.schema)}
+            whole = replace(whole, runs=runs, pause=pause_of(policy, pauses))
+            lines.append(summary_of(whole, group, tally))
+        else:
+            lines += group
+    standing = read_policies(ConfigErrors())
+    gaps = [] if current_tenant() else list(uncovered(policies, standing, limits))
+    return Report(
+        tables=_labelled(lines),
+        activity=activity,
+        enabled=options.enabled,
+        refusals=refusals,
+        # A policy that names its databases has left the others out on purpose.
+        gaps=[text for policy, text in gaps if policy.database is None],
+        notices=[*coverage.notices, *(text for policy, text in gaps if policy.database)],
+    )
+
+
+def _coverage(policies: Sequence[Policy], limits: Limits) -> Coverage:
+    coverage = Coverage(in_force=policies, policies=policies)
+    if policies:
+        try:
+            coverage.add_tenants(Scope(only=sorted({each.name for each in policies})))
+        except ImproperlyConfigured as error:
+            coverage.failures[tenant_alias()], coverage.tenants = error, []
+    coverage.reach_shards(min(limits.lookup, limits.total))
+    return coverage
+
+
+def _labelled(lines: Sequence[TableStatus]) -> list[TableStatus]:
+    """One key may name a table in each of several layouts, of which a database has only some."""
+    present = Counter(each.label for each in lines if each.state is not State.ABSENT)
+    shown = [each for each in lines if not (each.state is State.ABSENT and present[each.label])]
+    names = Counter(each.label for each in shown)
+    return [
+        replace(each, label=f"{each.label} ({each.policy.model._meta.db_table})")
+        if names[each.label] > 1
+        else each
+        for each in shown
     ]
-    return Report(tables=tables, activity=activity, enabled=options.enabled, refusals=refusals)
 
 
-def _holds_on(policy: Policy, holds: Sequence[Hold]) -> list[Hold]:
+def _unresolved(runs: list[TableRun], activity: Activity) -> list[TableRun]:
+    """An idle tenant gets no record, so a failure that came before would stay the last run."""
+
+    def is_resolved(run: TableRun) -> bool:
+        done_at = activity.done.get((run.schema, run.policy), 0)
+        failed = done_at and run.state in {Outcome.FAILED, Outcome.INTERRUPTED}
+        return bool(failed) and seconds_of(run.started_at) < done_at
+
+    return list(dropwhile(is_resolved, runs))
+
+
+def _holds_on(policy: Policy, holds: Sequence[Hold], target: Target | None) -> list[Hold]:
     if not holds:
         return []
     tables = {bare(table.name) for table in unit_tables(policy)}
-    return [hold for hold in holds if bare(hold.table) in tables]
+    schema = current_tenant() or (target and target.schema)
+    ours = (hold for hold in holds if not (schema and hold.schema) or hold.schema == schema)
+    return [hold for hold in ours if bare(hold.table) in tables]

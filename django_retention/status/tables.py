@@ -11,6 +11,7 @@ from django.utils.translation import gettext_lazy
 
 from django_retention.config.durations import format_duration
 from django_retention.config.policies import Policy
+from django_retention.config.targets import is_sharded
 from django_retention.history.db import seconds_of
 from django_retention.models import Hold, Outcome, Pause, TableRun
 from django_retention.reasons import Reason
@@ -42,6 +43,15 @@ class TableStatus:
     holds: list[Hold]  # on any table of its units
     grace: timedelta
     enabled: bool
+
+    @property
+    def place(self) -> str:
+        """Its name among the policy's targets."""
+        target = self.measured.target
+        tenant = target.schema if target and target.tenant else None
+        if is_sharded(self.policy) and tenant:
+            return f"{self.policy.alias}.{tenant}"
+        return tenant or self.policy.alias
 
     @cached_property
     def running(self) -> TableRun | None:

@@ -1,17 +1,15 @@
 """The Celery task. See docs/celery.md."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from celery import Task, shared_task
 
-from django_retention.api import aliases_of, execute
+from django_retention.api import aliases_of, divide, execute, read_scope
 from django_retention.backends.choices import Choices, choices_here, routes_to
 from django_retention.backends.pinning import Route, pinned
 from django_retention.config import values
 from django_retention.config.errors import ConfigErrors
-from django_retention.config.policies import Policy
 from django_retention.config.settings import read_options, read_policies
 from django_retention.history import Origin, drains
 from django_retention.history.drains import last_stop
@@ -54,8 +52,8 @@ def prune_retention(
     """Takes `prune()`'s arguments, and returns its results as JSON."""
     errors = ConfigErrors()
     modes = values.read_options({"drain": drain, "fan_out": fan_out}, READERS, "task", "", errors)
-    policies = read_policies(errors, arguments.get("retention"), only)
-    bounds = {name: value for name, value in arguments.items() if name != "retention"}
+    scope, bounds = read_scope({**arguments, "only": only}, errors)
+    policies = scope.read(errors)[1]
     options = read_options(errors, bounds)
     errors.raise_if_any()
     routes = routes_to(targets or {})
@@ -65,7 +63,7 @@ def prune_retention(
 
     with pinned(routes):
         if modes["fan_out"] and not options.dry_run:
-            _fan_out(self, policies, same)
+            _fan_out(self, {**arguments, "only": only}, same)
             return []
         if known_stop is not None and last_stop() > known_stop:
             return []
@@ -74,7 +72,7 @@ def prune_retention(
             return []
         if options.max_duration is None:
             bounds["max_duration"] = default_duration(self)
-        call = {**bounds, "only": only, "retention": arguments.get("retention")}
+        call = {**arguments, **bounds, "only": only}
         return _prune(self, call, {**same, "only": only}, drain_name, routes)
 
 
@@ -106,20 +104,17 @@ def _prune(
     return results
 
 
-def _fan_out(task: Any, policies: Sequence[Policy], arguments: Mapping[str, Any]) -> None:
-    tables = defaultdict(list)  # policies that share a table share its lease
-    for policy in policies:
-        tables[policy.alias, policy.model._meta.db_table].append(policy.name)
+def _fan_out(task: Any, call: Mapping[str, Any], arguments: Mapping[str, Any]) -> None:
     known_stop = last_stop()
-    for names in dict.fromkeys(map(tuple, tables.values())):
-        queue_like(task, {**arguments, "only": list(names), "known_stop": known_stop})
+    for part in divide(call):
+        queue_like(task, {**arguments, **part, "known_stop": known_stop})
 
 
 def _added(
     earlier: Sequence[Mapping[str, Any]], later: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
     def place(result: Mapping[str, Any]) -> tuple[str, ...]:
-        return result["domain"], result["key"], result["table"]
+        return tuple(result[name] for name in ("domain", "key", "table", "database", "schema"))
 
     before = {place(result): result["deleted"] for result in earlier}
     return [{**each, "deleted": each["deleted"] + before.get(place(each), 0)} for each in later]

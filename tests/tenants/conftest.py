@@ -31,3 +31,8 @@ def tenants(schemas, transactional_db, monkeypatch):
         )
     yield {customer.schema_name: customer for customer in customers}
     connection.set_schema_to_public()
+
+
+@pytest.fixture
+def covering(settings):
+    settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, "django_retention.contrib.tenants"]

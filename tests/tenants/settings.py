@@ -1,5 +1,7 @@
 """Sessions and uploads are in `public` and in each tenant. The history and visits are shared."""
 
+import os
+
 from tests.admin.site_settings import *
 from tests.celery_task.broker_settings import *
 from tests.harness.aliases import database
@@ -16,6 +18,8 @@ INSTALLED_APPS = SHARED_APPS = [
     "django_retention",
     "tests.tenants.site",
 ]
+if "TEST_COVERS_TENANTS" in os.environ:  # in a worker; a test overrides the setting
+    INSTALLED_APPS = [*INSTALLED_APPS, "django_retention.contrib.tenants"]
 TENANT_MODEL = "site.Customer"
 TENANT_DOMAIN_MODEL = "site.Domain"
 DATABASES = {"default": database("default") | {"ENGINE": "django_tenants.postgresql_backend"}}

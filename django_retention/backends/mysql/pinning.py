@@ -4,7 +4,7 @@ from contextlib import closing
 from typing import Any
 
 from django_retention.backends.pinning import Pin
-from django_retention.plan.target import MYSQL, Session, Target, WrongTargetError
+from django_retention.plan.target import MYSQL, Server, Session, Target, WrongTargetError, ask
 
 
 class MySQLPin(Pin):
@@ -15,6 +15,13 @@ class MySQLPin(Pin):
             with closing(connection.copy()) as fresh:  # only a new session shows the defaults
                 usual = Target.of(fresh).session
         return target.session.place != usual.place, target.session.role != usual.role
+
+    @staticmethod
+    def server(connection: Any, target: Target) -> Server:
+        unique = "@@server_id" if connection.mysql_is_mariadb else "@@server_uuid"
+        query = f"SELECT {unique}, @@hostname, @@port, @@datadir, @@read_only OR @@innodb_read_only"
+        *process, read_only = ask(connection, query)
+        return Server(process, target.database, bool(read_only))
 
     def _read(self) -> Session:
         database, role = self._query(MYSQL)

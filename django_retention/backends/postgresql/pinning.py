@@ -12,7 +12,7 @@ from typing import Any
 from django.db import Error
 
 from django_retention.backends.pinning import Execute, Pin
-from django_retention.plan.target import Session, Target, WrongTargetError, ask
+from django_retention.plan.target import Server, Session, Target, WrongTargetError, ask
 
 # Nothing that takes a snapshot may come before this in its transaction.
 OPENING = re.compile(r"(BEGIN; )?SET TRANSACTION [^;]*; ")
@@ -34,6 +34,10 @@ PROOF = (
 CHANGED = """
 SELECT setting <> reset_val, current_setting('role') FROM pg_settings WHERE name = 'search_path'
 """
+SERVER = """
+SELECT pg_postmaster_start_time(), oid, pg_is_in_recovery()
+FROM pg_database WHERE datname = current_database()
+"""
 IDLE, FAILED = 0, 3  # libpq's transaction states
 
 
@@ -42,6 +46,11 @@ class PostgreSQLPin(Pin):
     def changes(connection: Any, target: Target) -> tuple[bool, bool]:
         moved, role = ask(connection, CHANGED)
         return moved, role not in {"none", connection.settings_dict["OPTIONS"].get("assume_role")}
+
+    @staticmethod
+    def server(connection: Any, target: Target) -> Server:
+        started, oid, is_replica = ask(connection, SERVER)
+        return Server(started, (oid, target.database, target.schema), is_replica)
 
     def _run_ours(
         self, target: Target, execute: Execute, sql: str, params: Any, many: bool, context: Any

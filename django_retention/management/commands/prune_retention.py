@@ -25,13 +25,16 @@ class Command(BaseCommand):
         for name, option in CALL_OPTIONS.items():
             add(f"--{name.replace('_', '-')}", metavar=option.metavar, help=option.help)
         add("--retention", metavar="JSON", type=_policies, help="Policies for this call alone.")
+        add("--database", metavar="ALIAS", help="Prune only on these aliases, or this pattern.")
+        add("--schema", metavar="NAME", help="Prune only these tenants' schemas.")
         add("--json", action="store_true", help="Print the results as a JSON list.")
         mode = parser.add_mutually_exclusive_group().add_argument
         mode("--dry-run", action="store_true", help="Show what would go, and write nothing.")
         mode("--indexes-only", action="store_true", help="Build the indexes, and delete nothing.")
 
     def handle(self, *_args: Any, **options: Any) -> None:
-        arguments = {name: options[name] for name in (*CALL_OPTIONS, "dry_run", "retention")}
+        names = (*CALL_OPTIONS, "dry_run", "retention", "database", "schema")
+        arguments = {name: options[name] for name in names}
         for name, value in arguments.items():
             # An unset shell variable must not lift a bound.
             if isinstance(value, str) and not value.strip():

@@ -40,6 +40,9 @@
     if (pressing) return;
     const next = new DOMParser().parseFromString(html, "text/html").getElementById("retention-board");
     const focused = board().contains(document.activeElement) && document.activeElement.outerHTML;
+    for (const open of board().querySelectorAll("details[open]")) {
+      next.querySelector(`#${CSS.escape(open.closest("tbody").id)} details`)?.setAttribute("open", "");
+    }
     board().replaceWith(next);
     [...next.querySelectorAll("a, button")].find((each) => each.outerHTML === focused)?.focus({ preventScroll: true });
     boardAt = Date.now();

@@ -3,7 +3,7 @@ from django_tenants.models import DomainMixin, TenantMixin
 
 
 class Customer(TenantMixin):
-    pass
+    retention_days = models.IntegerField(null=True)
 
 
 class Domain(DomainMixin):

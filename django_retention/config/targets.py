@@ -1,0 +1,200 @@
+"""Policies that cover many targets: several databases, or django-tenants' schemas."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any
+
+from django.apps import apps
+from django.conf import settings
+from django.core.exceptions import FieldDoesNotExist
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.models import DecimalField, FloatField, IntegerField, Model
+from django.utils.translation import gettext as _
+
+from django_retention.config import values
+from django_retention.config.durations import parse_age
+from django_retention.config.errors import Code, ConfigError, ConfigErrors, item_path
+from django_retention.config.names import find, fold, suggest
+from django_retention.config.tables import find_tables
+
+if TYPE_CHECKING:
+    from django_retention.config.policies import Policy
+
+TENANT_PREFIX = "tenant__"
+FOREVER = "forever"
+MOST_DAYS = 36_500
+AGE_EXAMPLE = '{"days_from": "tenant__retention_days", "at_least": "7d"}'
+
+
+def read_databases(value: object) -> str | tuple[str, ...]:
+    """One alias, or the aliases of a list or a pattern."""
+    if isinstance(value, str) and (alias := find(values.text(value), settings.DATABASES)):
+        return alias
+    if not (names := values.texts(value)):
+        raise values.invalid(value, _("Name at least one alias of DATABASES."))
+    return tuple(dict.fromkeys(alias for name in names for alias in _aliases(name)))
+
+
+def _aliases(name: str) -> list[str]:
+    if alias := find(name, settings.DATABASES):
+        return [alias]
+    matching = [
+        alias
+        for alias, entry in settings.DATABASES.items()
+        # A mirror is how Django's settings mark a replica.
+        if fnmatchcase(alias.casefold(), name.casefold())
+        and not entry.get("TEST", {}).get("MIRROR")
+    ]
+    if not matching:
+        message = _("%(setting)s has no alias %(alias)r.") % {"setting": "DATABASES", "alias": name}
+        raise ConfigError(Code.DATABASE, message, suggest(name, settings.DATABASES))
+    return matching
+
+
+def on_each_database(policies: Iterable["Policy"]) -> list["Policy"]:
+    """A policy that names several databases becomes one for each, under the same name."""
+    return [
+        each
+        for policy in policies
+        for each in (
+            [replace(policy, database=alias) for alias in policy.stated["database"]]
+            if is_sharded(policy)
+            else [policy]
+        )
+    ]
+
+
+def is_sharded(policy: "Policy") -> bool:
+    return isinstance(policy.stated.get("database"), tuple)
+
+
+def covers_tenants() -> bool:
+    return apps.is_installed("django_retention.contrib.tenants")
+
+
+def tenant_alias() -> str:
+    return getattr(settings, "TENANT_DB_ALIAS", DEFAULT_DB_ALIAS)
+
+
+def tenant_model() -> type[Model]:
+    return apps.get_model(settings.TENANT_MODEL)  # type: ignore[misc]
+
+
+def public_schema() -> str:
+    return getattr(settings, "PUBLIC_SCHEMA_NAME", "public")
+
+
+def current_tenant() -> str:
+    """The schema to which this thread is confined, or "" in `public` and without the app."""
+    schema = getattr(connections[tenant_alias()], "schema_name", "") if covers_tenants() else ""
+    return "" if schema == public_schema() else schema
+
+
+class TenantAges:
+    """Writes one tenant's own ages into `RETENTION`, before it is parsed.
+
+    Where the tenant's row is unknown, they are "forever".
+    """
+
+    def __init__(self, row: Mapping[str, Any] | None) -> None:
+        self._row = row
+        self._written: list[str] = []
+        self.notices: list[str] = []
+
+    @classmethod
+    def of(cls, tenant: object) -> "TenantAges":
+        return cls(vars(tenant) if isinstance(tenant, Model) else None)
+
+    @classmethod
+    def here(cls) -> "TenantAges":
+        return cls.of(covers_tenants() and getattr(connections[tenant_alias()], "tenant", None))
+
+    def key(self, retention: object) -> tuple[str, ...]:
+        """Tenants that have the same one have the same policies."""
+        for each in getattr(settings, "RETENTION", {}), retention:
+            self.apply(each, "", ConfigErrors())
+        return tuple(self._written)
+
+    def apply(self, retention: object, root: str, errors: ConfigErrors) -> object:
+        if not (covers_tenants() and isinstance(retention, Mapping)):
+            return retention
+        result = dict(retention)
+        for domain, tables in retention.items():
+            if isinstance(tables, Mapping):
+                result[domain] = {
+                    key: self._in(policy, (domain, key), item_path(root, domain), errors)
+                    for key, policy in tables.items()
+                }
+        return result
+
+    def _in(self, raw: object, names: tuple[str, str], parent: str, errors: ConfigErrors) -> object:
+        if isinstance(raw, list | tuple):
+            return [self._in(rule, names, parent, errors) for rule in raw]
+        if not isinstance(raw, Mapping):
+            return raw
+        result = dict(raw)
+        for option, value in raw.items():
+            if fold(str(option)) == "maxage" and _is_the_tenants(value, *names):
+                result[option] = FOREVER
+                path = item_path(item_path(parent, names[1]), option)
+                with errors.at(path):
+                    result[option] = self._age(value, ".".join(names), path, errors)
+                self._written.append(str(result[option]))
+        return result
+
+    def _age(self, raw: Mapping[str, Any], name: str, path: str, errors: ConfigErrors) -> Any:
+        readers = {"days_from": _days_field, "at_least": parse_age, "default": _age_or_forever}
+        stated = values.read_options(raw, readers, path, AGE_EXAMPLE, errors)
+        if not any(fold(str(key)) == "atleast" for key in raw):
+            hint = _("For example: %s") % AGE_EXAMPLE
+            raise ConfigError(Code.DURATION, _("`at_least` is required."), hint)
+        if not {"days_from", "at_least"} <= stated.keys() or self._row is None:
+            return FOREVER
+        try:
+            days = self._row[stated["days_from"]]
+        except KeyError:  # a deferred field
+            return FOREVER
+        if days is None:
+            return stated.get("default", FOREVER)
+        if not days >= stated["at_least"].total_seconds() / 86_400:
+            message = _("%(policy)s keeps its rows, since %(field)s is %(days)s, below `at_least`.")
+            self.notices.append(
+                message % {"policy": name, "field": stated["days_from"], "days": days}
+            )
+            return FOREVER
+        return FOREVER if days > MOST_DAYS else f"{round(days * 86_400)}s"
+
+
+def without_a_row() -> TenantAges:
+    """For `public`, if no tenant stands for it."""
+    return TenantAges(defaultdict(lambda: None))
+
+
+def _is_the_tenants(age: object, domain: str, key: str) -> bool:
+    """Unless the model has a `tenant` of its own."""
+    items = age.items() if isinstance(age, Mapping) else ()
+    sources = [str(value).strip() for name, value in items if fold(str(name)) == "daysfrom"]
+    if not any(source.casefold().startswith(TENANT_PREFIX) for source in sources):
+        return False
+    with suppress(ConfigError, FieldDoesNotExist, TypeError, AttributeError):
+        return not find_tables(domain, key)[0].model._meta.get_field("tenant")
+    return True
+
+
+def _days_field(value: object) -> str:
+    name, meta = values.text(value)[len(TENANT_PREFIX) :], tenant_model()._meta
+    kinds = IntegerField | FloatField | DecimalField
+    numbers = [f.name for f in meta.concrete_fields if isinstance(f, kinds) and not f.primary_key]
+    if found := find(name, numbers):
+        return found
+    message = _("%(model)s has no number field `%(name)s`.") % {"model": meta.label, "name": name}
+    raise ConfigError(Code.VALUE, message, suggest(name, numbers))
+
+
+def _age_or_forever(value: object) -> object:
+    if fold(str(value)) != FOREVER:
+        parse_age(value)
+    return value

@@ -1,0 +1,1 @@
+"""With this app installed, a call from `public` covers every django-tenants schema."""
