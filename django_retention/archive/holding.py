@@ -23,8 +23,9 @@ class HoldPlacer:
         self._model = model
         self._reason = reason
         self._match = match
-        Hold(model=model._meta.label, match=match or {}, reason=reason).full_clean()
-        ours = rows(Hold).filter(model=model._meta.label, reason=reason, until=None)
+        hold = Hold(model=model._meta.label, match=match or {}, reason=reason)
+        hold.full_clean()  # which inside a tenant gives it that schema
+        ours = rows(Hold).filter(model=hold.model, schema=hold.schema, reason=reason, until=None)
         self._placed = {
             json.dumps(hold.match, sort_keys=True): False for hold in ours
         }  # and whether it was needed

@@ -8,12 +8,13 @@ from uuid import uuid4
 import pytest
 from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage
-from django.core.management import call_command
+from django.core.management import CommandError, call_command
 from django_tenants.utils import schema_context
 
 from django_retention import prune
-from django_retention.models import PendingRemoval
-from tests.core.helpers import ago
+from django_retention.models import Hold, PendingRemoval
+from tests.core.helpers import ago, sql
+from tests.tenants.helpers import SCHEMAS, where
 from tests.tenants.site.models import Upload
 
 LOCAL = "django.core.files.storage.FileSystemStorage"
@@ -76,6 +77,31 @@ def test_a_tenant_gets_back_its_own_rows_and_files_alone(storing, tmp_path):
         call_command("restore_retention", "site.Upload", "--archive=cold", stdout=StringIO())
         assert [each.file.name for each in Upload.objects.all()] == ["acme.txt"]
     assert files(tmp_path / "media") == ["acme/acme.txt"]
+
+
+@pytest.mark.parametrize("archive_per_tenant", [False, True])
+def test_a_restore_and_its_hold_name_one_tenant(
+    covering, storing, settings, tmp_path, archive_per_tenant
+):
+    storing(PER_TENANT)
+    if archive_per_tenant:
+        settings.STORAGES = {**settings.STORAGES, "cold": {"BACKEND": PER_TENANT}}
+    for schema in ("acme", "bolt"):
+        upload(schema, f"{schema}.txt", 400)
+        remove(schema, archive="cold")
+
+    def restore(schema):
+        flags = ["--archive=cold", f"--schema={schema}", '--match={"id__gt": 0}', "--hold=Audit"]
+        call_command("restore_retention", "site.Upload", *flags, stdout=StringIO())
+        return [sql(f"SELECT file FROM {name}.site_upload") for name in SCHEMAS]
+
+    with pytest.raises(CommandError, match="Did you mean `acme`"):
+        restore("acne")
+    assert restore(" Acme") == [[], [("acme.txt",)], []]
+    assert (tmp_path / "media/acme/acme.txt").read_text() == "acme"
+    assert where() == ("public", "public")
+    restore("bolt")
+    assert sorted(Hold.objects.values_list("schema", flat=True)) == ["acme", "bolt"]
 
 
 def test_a_note_that_names_no_schema_is_nobodys(storing, tmp_path):

@@ -1,5 +1,6 @@
 from argparse import ArgumentTypeError
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured, ValidationError
@@ -20,6 +21,7 @@ from django_retention.config.names import fold
 from django_retention.config.policies import Policy, storage_alias
 from django_retention.config.settings import read_policies
 from django_retention.config.tables import concrete, find_labelled, find_tables
+from django_retention.history.places import inside_tenant
 from django_retention.management.terminal import cancel_on_signals
 from django_retention.plan.edges import table_of
 
@@ -40,6 +42,7 @@ class Command(BaseCommand):
         add = parser.add_argument_group("from where, and to where").add_argument
         add("--archive", metavar="ALIAS", help="The storage, if not the policy's.")
         add("--database", metavar="ALIAS", help="Load here, not where the rows came from.")
+        add("--schema", metavar="NAME", help="Restore this tenant's rows, in its schema.")
         add("--from-database", metavar="NAME", help="Take the rows of the database of this name.")
         add("--from-schema", metavar="NAME", help="Take the rows of this schema.")
         add("--assume-schema", action="store_true", help="Take files that name no schema.")
@@ -52,6 +55,15 @@ class Command(BaseCommand):
         add("--disable-triggers", action="store_true", help="Turn off those that rewrite rows.")
 
     def handle(self, *_args: Any, **flags: Any) -> None:
+        with ExitStack() as stack:
+            if flags["schema"] is not None:
+                try:
+                    stack.enter_context(inside_tenant(flags["schema"]))
+                except ImproperlyConfigured as error:
+                    raise CommandError(error) from error
+            self._restore(flags)
+
+    def _restore(self, flags: dict[str, Any]) -> None:
         migrations = Migrations()
         try:
             errors = ConfigErrors()
