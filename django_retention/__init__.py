@@ -9,6 +9,7 @@ from django_retention.config.types import Retention, RetentionOptions, Retention
 if TYPE_CHECKING:
     from django_retention.api import aprune, prune
     from django_retention.results import PruneError, PruneResult
+    from django_retention.upcoming import expiring
 
 __all__ = [
     "Companion",
@@ -18,13 +19,20 @@ __all__ = [
     "RetentionOptions",
     "RetentionPolicy",
     "aprune",
+    "expiring",
     "prune",
     "register",
     "reserve",
 ]
 
 # Loaded on first use: settings files and Django's start-up import this package too.
-_LAZY = {"prune": "api", "aprune": "api", "PruneError": "results", "PruneResult": "results"}
+_LAZY = {
+    "prune": "api",
+    "aprune": "api",
+    "expiring": "upcoming",
+    "PruneError": "results",
+    "PruneResult": "results",
+}
 
 if not TYPE_CHECKING:
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.core.exceptions import EmptyResultSet, FullResultSet
 from django.db.backends.utils import names_digest as names_digest
-from django.db.models import Model, Q
+from django.db.models import Index, Model, Q
 from django.db.models.deletion import get_candidate_relations_to_delete
 from django.db.models.sql import Query as Query
 from django.db.models.sql.where import NothingNode as NothingNode
@@ -56,6 +56,20 @@ def follow_path(model: type[Model], names: Sequence[str]) -> tuple[list[Any], An
     """The relations that a lookup's names cross, the field that they reach, and the names left."""
     path, field, _targets, rest = Query(model).names_to_path(list(names), model._meta)
     return path, field, list(rest)
+
+
+def index_condition(model: type[Model], condition: Q, connection: Any) -> str:
+    """As the WHERE of a partial index, with its values written out."""
+    index: Any = Index(fields=["pk"], name="unused", condition=condition)
+    return str(index._get_condition_sql(model, connection.schema_editor()))
+
+
+def keys_crossed(relation: Any) -> list[tuple[Any, bool]]:
+    """Each foreign key on a relation's way, and whether it is crossed backwards."""
+    return [
+        (step.join_field, False) if step.direct else (step.join_field.field, True)
+        for step in relation.path_infos
+    ]
 
 
 def relations_to(model: type[Model]) -> list[Any]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 from django.utils.translation import gettext as _
 
-from django_retention.config.durations import format_duration
 from django_retention.engine.table import TableRunner
 from django_retention.plan.file_fields import fields_in, label_of
 from django_retention.plan.graph import Table
@@ -20,7 +19,7 @@ class Line:
 def dry_run_report(table: TableRunner) -> Line:
     heading = _("%(name)s: older than %(age)s, so before %(cutoff)s") % {
         "name": table.label,
-        "age": format_duration(table.policy.max_age),
+        "age": table.policy.age_text,
         "cutoff": f"{table.cutoff:%Y-%m-%d %H:%M:%S %Z}",
     }
     lines = [_table(table, table.graph.root, {table.graph.root})]

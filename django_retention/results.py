@@ -12,11 +12,13 @@ from django_retention.reasons import Reason
 class PruneResult:
     domain: str
     key: str
+    rule: str | None = None
     table: str
     database: str
     schema: str | None = None
     cutoff: datetime
     deleted: int
+    anonymized: int = 0
     skipped: int
     done: bool
     reason: Reason | None

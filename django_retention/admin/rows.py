@@ -9,7 +9,6 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from django_retention.admin.chart import chart_of
-from django_retention.config.durations import format_duration
 from django_retention.config.targets import current_tenant
 from django_retention.models import Outcome, TableRun
 from django_retention.status import words
@@ -24,7 +23,7 @@ class Row:
         self.name, self.label = policy.name, status.label
         self.label_parts = status.label.split(".")  # a long one may break between them
         self.state, self.state_label = status.state.value, str(status.state.label)
-        self.age = _("older than %s,") % format_duration(policy.max_age)
+        self.age = _("older than %s,") % policy.age_text
         self.cutoff = _("before %s") % _local(measured.cutoff)
         self.traits = words.traits(policy)
         self.summary = status if isinstance(status, Summary) else None

@@ -13,7 +13,8 @@ from django.db.models import JSONField
 from django.utils.translation import gettext as _
 
 from django_retention.archive.states import Migrations, installed
-from django_retention.config.policies import TABLE_LABEL_PREFIX, database_alias
+from django_retention.config.parsing import database_alias
+from django_retention.config.policies import TABLE_LABEL_PREFIX
 from django_retention.plan.edges import table_of
 from django_retention.plan.graph import Table
 

@@ -13,7 +13,6 @@ from django.utils.translation import gettext as _
 from django_retention.archive.conflicts import Verdict
 from django_retention.backends.records import Record, Records
 from django_retention.config.anchors import value_field
-from django_retention.config.durations import format_duration
 from django_retention.config.policies import Policy
 from django_retention.plan.edges import column_of, table_of
 from django_retention.plan.expiry import anchor_moment, current_time
@@ -32,7 +31,11 @@ class NextExpiry:
         self._oldest: dict[Policy, datetime] = {}
 
     def note(self, records: Records, table: Table, rows: Iterable[Record]) -> None:
-        policies = [each for each in self.policies if table_of(each.anchor.model) == table]
+        policies = [
+            each
+            for each in self.policies
+            if each.has_own_anchor and table_of(each.anchor.model) == table
+        ]
         for row in rows if policies else ():
             for policy in policies:
                 value = records.decode(row.get(column_of(policy.anchor, records.connection)))
@@ -49,13 +52,13 @@ class NextExpiry:
         return [*map(self._when, self.policies), advice % hold]
 
     def _when(self, policy: Policy) -> str:
-        names = {"name": policy.name, "age": format_duration(policy.max_age)}
+        names = {"name": policy.name, "age": policy.age_text}
         oldest = self._oldest.get(policy)
-        if oldest is None or oldest <= current_time() - policy.max_age:
+        if oldest is None or not policy.max_age or oldest <= policy.cutoff(current_time()):
             return (
                 _("%(name)s keeps %(age)s, so they would be pruned again by its next run.") % names
             )
-        due = timezone.localtime(oldest + policy.max_age, timezone.get_default_timezone())
+        due = timezone.localtime(policy.max_age.due_at(oldest), timezone.get_default_timezone())
         message = _("%(name)s keeps %(age)s, so they would be pruned again from %(due)s on.")
         return message % (names | {"due": f"{due:%Y-%m-%d %H:%M %Z}"})
 

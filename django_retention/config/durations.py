@@ -73,11 +73,11 @@ def _read(value: object, mastra_forms: bool) -> timedelta:
     if not unit:
         return _bare_number(number, mastra_forms)
     if unit == "m":
-        hint = _('Write "%(minutes)smin" for minutes, or "%(days)dd" for months.')
+        hint = _('Write "%(number)smin" for minutes, or "%(number)smo" for months.')
         raise ConfigError(
             Code.DURATION,
             _("%r could mean minutes or months.") % value,
-            hint % {"minutes": digits, "days": _most_days_in(number)},
+            hint % {"number": digits},
         )
     if unit in MONTHS_IN_UNIT:
         if (days := _most_days_in(number * MONTHS_IN_UNIT[unit])) > LONGEST.days:
@@ -119,7 +119,7 @@ def _unreadable(value: object) -> ConfigError:
     return ConfigError(
         Code.DURATION,
         _("%.80r is not a duration.") % (value,),
-        _('Write a number and one unit (ms, s, min, h, d or w), such as "30d", or a timedelta.'),
+        _('Write a number and one unit (s, min, h, d, w, or for an age mo or y), as in "30d".'),
     )
 
 

@@ -35,6 +35,37 @@ def resolve_filter(model: type[Model], source: FilterSource) -> Q:
     return _checked(model, condition)
 
 
+def is_function(source: object) -> bool:
+    return callable(source) or isinstance(source, str)
+
+
+def plain_filter(model: type[Model], *sources: FilterSource | None) -> Q:
+    """All of them but the functions, which may query."""
+    return Q(*(resolve_filter(model, each) for each in sources if each and not is_function(each)))
+
+
+def conjuncts(condition: Q) -> Iterator[Any]:
+    if condition.negated or (condition.connector != Q.AND and len(condition) > 1):
+        yield condition
+        return
+    for child in condition.children:
+        yield from conjuncts(child) if isinstance(child, Q) else [child]
+
+
+def implies(narrow: Q, wide: Q) -> bool:
+    """True only where it is plain that each row of the one passes the other."""
+    return all(any(_within(own, term) for own in conjuncts(narrow)) for term in conjuncts(wide))
+
+
+def _within(narrow: Any, wide: Any) -> bool:
+    if isinstance(narrow, tuple) and isinstance(wide, tuple) and wide[0].endswith("__in"):
+        own = {wide[0]: narrow[1], wide[0].removesuffix("__in"): [narrow[1]]}.get(narrow[0])
+        lists = (list, tuple, set, frozenset)
+        if isinstance(own, lists) and isinstance(wide[1], lists):
+            return all(value in list(wide[1]) for value in own)
+    return bool(narrow == wide)
+
+
 def _import_function(path: str) -> object:
     hint = _("A string must be the dotted path of a function that returns a Q. Lookups are a dict.")
     try:

@@ -1,4 +1,4 @@
-"""The `keep_last` option: the newest rows of each group stay, however old."""
+"""The newest rows of each group: under `keep_last` they stay, and under `cap` the others go."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

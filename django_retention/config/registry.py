@@ -11,7 +11,7 @@ from django.utils.functional import Promise
 from django_retention.config.names import fold
 
 FilterSource = Mapping[str, Any] | Q | Callable[[], Q] | str
-Epoch = Literal["s", "ms"]
+Epoch = Literal["s", "ms", "us", "ns"]
 Strategy = Literal["rows", "partitions", "ttl"]
 
 

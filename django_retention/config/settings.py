@@ -11,7 +11,8 @@ from django_retention.config.errors import Code, ConfigError, ConfigErrors
 from django_retention.config.names import fold, suggest
 from django_retention.config.near_misses import check_setting_names
 from django_retention.config.options import Options, parse_options, with_arguments
-from django_retention.config.policies import Policy, parse_policies
+from django_retention.config.parsing import parse_policies
+from django_retention.config.policies import Policy
 from django_retention.config.targets import TenantAges, on_each_database
 
 
@@ -65,13 +66,22 @@ def standing_policies(only: Sequence[str] | None = None) -> list[Policy]:
     return policies
 
 
+def _addresses(policy: Policy) -> tuple[str, ...]:
+    return policy.domain, policy.table_name, policy.name
+
+
+def _labels(policy: Policy) -> tuple[str, ...]:
+    label = policy.model._meta.label
+    return label, f"{label}.{policy.rule}" if policy.rule else label
+
+
 def _selected(policies: Sequence[Policy], names: Sequence[str]) -> list[Policy]:
     chosen: set[Policy] = set()
     for name in names:
-        named = [each for each in policies if fold(name) in (fold(each.domain), fold(each.name))]
-        named = named or [each for each in policies if fold(name) == fold(each.model._meta.label)]
+        named = [each for each in policies if fold(name) in map(fold, _addresses(each))]
+        named = named or [each for each in policies if fold(name) in map(fold, _labels(each))]
         if not named:
-            known = [spelling for each in policies for spelling in (each.domain, each.name)]
+            known = [spelling for each in policies for spelling in _addresses(each)]
             message = _("No policy is named `%s`.") % name
             raise ConfigError(Code.UNKNOWN_TABLE, message, suggest(name, known))
         chosen.update(named)

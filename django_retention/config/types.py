@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import Literal, Required, TypedDict
+from typing import Any, Literal, Required, TypedDict
 
 from django_retention.config.registry import Epoch, FilterSource, Strategy
 
@@ -14,13 +14,27 @@ class KeepLastOption(TypedDict, total=False):
     per: Sequence[str]
 
 
+class RowAgesOption(TypedDict, total=False):
+    days_from: Required[str]
+    at_least: Required[Duration]
+    default: Duration | None
+
+
 class RetentionPolicy(TypedDict, total=False):
-    max_age: Required[Duration]
+    """One rule. It needs `max_age` or `cap`."""
+
+    name: str
+    reason: str
+    max_age: Duration | RowAgesOption
+    maxAge: Duration
+    counted_from: str | None
     batch_size: int | Literal["auto"]
-    anchor: str
+    batchSize: int | Literal["auto"]
+    anchor: str | Sequence[str]
     epoch: Epoch | None
     filter: FilterSource | None
     cascade: Sequence[str]
+    orphans: Sequence[str]
     signals: bool
     bypass_delete: bool
     database: str | None
@@ -29,6 +43,8 @@ class RetentionPolicy(TypedDict, total=False):
     archive: str | None
     delete_files: bool
     keep_last: KeepLastOption | None
+    cap: KeepLastOption | None
+    anonymize: Mapping[str, Any]
 
 
 class CallOptions(TypedDict, total=False):
@@ -49,4 +65,4 @@ class RetentionOptions(CallOptions, total=False):
     grace: Duration
 
 
-Retention = Mapping[str, Mapping[str, RetentionPolicy]]
+Retention = Mapping[str, Mapping[str, RetentionPolicy | Sequence[RetentionPolicy]]]

@@ -17,7 +17,7 @@ BOOLEANS = {
     **dict.fromkeys(["false", "no", "off", "0"], False),
 }
 # Their nearest spellings, `max_age` and `batch_size`, mean something else.
-SIZE_CAPS = {"maxsize", "maxbytes", "maxcount", "maxentries", "maxrecords", "maxitems", "cap"}
+SIZE_CAPS = {"maxsize", "maxbytes", "maxcount", "maxentries", "maxrecords", "maxitems"}
 
 
 def read_options(
@@ -42,11 +42,12 @@ def _instead(name: str, readers: Mapping[str, Reader]) -> str:
         if found == "max_rows":
             return _(
                 "It limits the rows that one call deletes, not those that a table keeps, and "
-                "belongs in RETENTION_OPTIONS. A policy has no cap on rows: give it a `max_age`."
+                "belongs in RETENTION_OPTIONS. To bound a table, write "
+                '"cap": {"count": 1000000}.'
             )
         return _("It belongs in RETENTION_OPTIONS.")
     if fold(name) in SIZE_CAPS:
-        return _("There is no cap on a table's size: rows go by their age, which is `max_age`.")
+        return _('A table is bounded in rows, not in bytes: write "cap": {"count": 1000000}.')
     return suggest(name, readers)
 
 

@@ -64,6 +64,9 @@ class SignalObserver(Observer):
 
     def batch_done(self, table: "TableRunner", batch: Batch, seconds: float) -> None:
         policy = table.policy
+        if batch.anonymized:
+            logger.debug("%s: anonymised %d in %.3f s", policy.name, batch.anonymized, seconds)
+            return
         logger.debug("%s: deleted %d in %.3f s", policy.name, batch.parents, seconds)
         # Robust, since broken metrics are no reason to let a table grow.
         signals.batch_pruned.send_robust(
@@ -80,9 +83,10 @@ class SignalObserver(Observer):
             logger.warning("%s: %s", table.label, notice)
         logger.log(
             logging.ERROR if table.error else logging.INFO,
-            "%s: deleted %d, skipped %d, %s",
+            "%s: %s %d, skipped %d, %s",
             table.label,
-            table.deleted.total(),
+            "anonymised" if table.policy.anonymize else "deleted",
+            table.anonymized + table.deleted.total(),
             table.skipped.total(),
             table.reason or "done",
             exc_info=table.error,

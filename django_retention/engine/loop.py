@@ -100,8 +100,8 @@ class BatchLoop:
             batch = failure.batch
             raise failure.__cause__ or failure from None
         finally:
-            self._run.rate.settle(limit, batch.deleted.total())
-            if batch.deleted:
+            self._run.rate.settle(limit, batch.deleted.total() + batch.anonymized)
+            if batch.deleted or batch.anonymized:
                 seconds = time.monotonic() - began
                 self._backoff.reset()
                 self._size.learn(batch.parents, seconds, batch.seconds_exclusive)

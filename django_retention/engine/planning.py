@@ -24,7 +24,8 @@ from django_retention.rows.dry_run import DryRunState
 def planned(run: Run, coverage: Coverage, errors: ConfigErrors) -> Iterator[None]:
     """Fills `run.tables`, in pruning order. A table that cannot be reached has failed."""
     tables = []
-    for policy in coverage.policies:
+    policies = [policy for policy in coverage.policies if not policy.is_forever]
+    for policy in policies:
         with errors.at(policy.path):
             tables.append(TableRunner(run, policy))
     for policy in {policy for tenant in coverage.tenants for policy in tenant.policies}:
@@ -42,7 +43,7 @@ def planned(run: Run, coverage: Coverage, errors: ConfigErrors) -> Iterator[None
             table.fail(failure)
     with in_order(run, tables, coverage.in_force, errors) as run.tables:
         present = {table.policy.name for table in run.tables}
-        for name in dict.fromkeys(p.name for p in coverage.policies if p.name not in present):
+        for name in dict.fromkeys(p.name for p in policies if p.name not in present):
             run.notices.append(_("%s was passed over: its database has no such table.") % name)
         yield
 

@@ -26,6 +26,7 @@ from django_retention.engine.workers import Workers
 from django_retention.reasons import Reason
 
 SHORTEST_ROUND_SECONDS = 0.01
+BOUNDS = {Reason.MAX_ROWS, Reason.MAX_BATCHES, Reason.MAX_DURATION}
 # Planning a tenant takes time, so a call with many of them serves fewer, each for at least this.
 SHORTEST_PART_SECONDS = 1.0
 FEWEST_PARTS = 10
@@ -167,6 +168,12 @@ class Scheduler:
         if self._indexes_only:
             table.index()
         elif not table.has_work:
+            # Its units would otherwise take, in one transaction, the children that are left.
+            for other in self._freers(table):
+                assert other.plan is not None
+                assert table.plan is not None
+                if other.reason in BOUNDS and other.plan.drains(table.plan):
+                    table.stop(other.reason)
             table.start()
             self._deadline += table.indexing_seconds
         if table.has_work:

@@ -52,6 +52,7 @@ class TableRunner:
         self.budget = Budget(run.options)
         self.started = self.finished = False
         self.was_planned = tenant is None  # a tenant's is not if it is idle, or never reached
+        self.anonymized = 0
         self.error: BaseException | None = None
         self.seconds = self.indexing_seconds = 0.0
         self.deleted: Counter[Table] = Counter()
@@ -96,7 +97,7 @@ class TableRunner:
     def cutoff(self) -> datetime:
         if self._final:
             return self._final[0]
-        return self.pruner.cutoff if self.pruner else self._now - self.policy.max_age
+        return self.pruner.cutoff if self.pruner else self.policy.cutoff(self._now)
 
     @property
     def skipped(self) -> Counter[str]:
@@ -188,6 +189,7 @@ class TableRunner:
     def record(self, batch: Batch, seconds: float) -> None:
         with self.budget.lock:
             self.budget.count(batch.parents)
+            self.anonymized += batch.anonymized
             self.deleted.update(batch.deleted)
             self.changed.update(batch.changed)
             for observer in self.run.observers:
@@ -218,11 +220,13 @@ class TableRunner:
             PruneResult(
                 domain=self.policy.domain,
                 key=self.policy.key,
+                rule=self.policy.rule,
                 table=table.name,
                 database=self.alias,
                 schema=self.target.schema if self.target else None,
                 cutoff=self.cutoff,
                 deleted=self.deleted[table],
+                anonymized=self.anonymized,
                 skipped=self.skipped.total() if table == root else 0,
                 done=self.finished and self.reason is None,
                 reason=self.reason,

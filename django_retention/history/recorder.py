@@ -18,7 +18,8 @@ from django.db.models import Q
 
 from django_retention.backends import backend_for
 from django_retention.config.errors import ConfigErrors
-from django_retention.config.policies import Policy, parse_policies
+from django_retention.config.parsing import parse_policies
+from django_retention.config.policies import Policy
 from django_retention.config.settings import read_policies
 from django_retention.config.tables import concrete
 from django_retention.engine.hooks import Gate, Observer

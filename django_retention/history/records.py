@@ -12,7 +12,7 @@ from typing import Any
 
 from django.db.models import Field, Model, Q, QuerySet
 
-from django_retention.config.durations import format_duration, format_limit
+from django_retention.config.durations import format_limit
 from django_retention.config.policies import Policy
 from django_retention.config.targets import current_tenant
 from django_retention.engine.run import Run
@@ -91,13 +91,25 @@ def _process_user() -> str:
 def _in_force(policy: Policy) -> dict[str, Any]:
     declared = policy.declaration
     options = {each.name: getattr(policy, each.name) for each in fields(policy)}
-    options["max_age"] = format_duration(policy.max_age)
+    options["anchor"] = ", ".join(anchor.path for anchor in policy.anchors)
+    options["max_age"] = policy.age_text
     options |= {"declared_filter": declared.filter, "protect": declared.protect}
     options |= {"model": policy.model._meta.label, "cascade": [*declared.cascade, *policy.cascade]}
     return {
         name: _plain(value)
         for name, value in options.items()
-        if value is not None and name not in {"declaration", "path", "stated"}
+        if value is not None
+        and name
+        not in {
+            "declaration",
+            "path",
+            "stated",
+            "inherits",
+            "earlier",
+            "anchors",
+            "row_ages",
+            "days",
+        }
     }
 
 

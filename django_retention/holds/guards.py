@@ -135,7 +135,12 @@ class _Group:
         conditions = []
         for hold in self._holds:
             self.at_fault = hold
-            conditions.append((condition_of(self._model, hold.match), size_of(hold.match)))
+            condition = condition_of(self._model, hold.match)
+            if size_of(hold.match) <= VALUES_IN_A_GUARD:
+                conditions.append((condition, size_of(hold.match)))
+            else:
+                pieces = _pieces(hold.match)
+                conditions += ((condition_of(self._model, each), size_of(each)) for each in pieces)
         self.at_fault = self._holds[0]
         return _guards(self._table, conditions, freezes=True)
 
@@ -167,6 +172,15 @@ def _is_checked_above(graph: Graph, way_in: Edge) -> bool:
         for edge in graph.edges
         if edge.deletes and edge.child == way_in.child
     )
+
+
+def _pieces(match: dict[str, Any]) -> list[dict[str, Any]]:
+    """Matches that together are the same, with the longest `__in` list cut up."""
+    lists = [lookup for lookup in match if lookup.strip().endswith("__in")]
+    if not (longest := max(lists, key=lambda lookup: len(match[lookup]), default=None)):
+        return [match]
+    values, size = match[longest], VALUES_IN_A_GUARD
+    return [{**match, longest: values[at : at + size]} for at in range(0, len(values), size)]
 
 
 def _guards(table: Table, conditions: Sequence[tuple[Q, int]], *, freezes: bool) -> list[Guard]:

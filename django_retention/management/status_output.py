@@ -10,7 +10,6 @@ from django.utils.translation import gettext as _
 from rich.console import Console
 from rich.text import Text
 
-from django_retention.config.durations import format_duration
 from django_retention.config.names import fold
 from django_retention.config.policies import Policy
 from django_retention.config.targets import is_sharded
@@ -47,7 +46,7 @@ def print_report(console: Console, report: Report) -> None:
         table.add_row(
             each.label,
             Text(str(each.state.label), COLOURS.get(each.state, "")),
-            format_duration(each.policy.max_age),
+            each.policy.age_text,
             f"{each.measured.cutoff.astimezone(timezone.get_current_timezone()):%Y-%m-%d %H:%M}",
             words.estimate(each.measured.backlog),
             each.oldest_in_words,

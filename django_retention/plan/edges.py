@@ -1,6 +1,6 @@
 """Turns each kind of relation between two tables into an `Edge`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from django.apps import apps
@@ -15,6 +15,7 @@ from django_retention.plan.actions import DATABASE_RULES
 from django_retention.plan.graph import Action, Edge, ForeignKey, Table
 
 Connection = BaseDatabaseWrapper | None
+ForeignKeys = Callable[[Table], Iterable[ForeignKey]]
 
 
 def table_of(model: type[Model]) -> Table:
@@ -59,7 +60,7 @@ def of_field(field: Any, action: Action, connection: Connection) -> Edge:
 
 
 def to_ancestor(link: Any, connection: Connection) -> Edge:
-    """A one-to-one field, followed from the row that has it to the row that it points at."""
+    """A foreign key, followed from the row that has it to the row that it points at."""
     down = of_field(link, Action.ANCESTOR, connection)
     return Edge(
         parent=down.child,

@@ -1,7 +1,9 @@
 """The one definition of "expired". The delete, the dry run and the status all use it."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import MAXYEAR, UTC, date, datetime, timedelta
 from numbers import Number
 from typing import Any, NamedTuple
@@ -17,16 +19,18 @@ from django.utils.translation import gettext as _
 from django_retention.config.anchors import value_field
 from django_retention.config.errors import Code, ConfigError
 from django_retention.config.filters import resolve_filter
+from django_retention.config.policies import EPOCH as EPOCH
 from django_retention.config.policies import Policy
+from django_retention.plan import conditions
+from django_retention.plan.lookups import SECONDS_IN_A_DAY, OlderThanDays, not_true
 from django_retention.plan.stored_dates import Dates, IsDate, IsOldInSessionZone, IsOldText
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Beyond these lie the years 1 and 9999, in any zone, and the infinities.
 EARLIEST_DATE = datetime(2, 1, 2, tzinfo=UTC)
 LATEST_DATE = datetime(9998, 12, 31, tzinfo=UTC)
-EPOCH_UNITS = {"s": timedelta(seconds=1), "ms": timedelta(milliseconds=1)}
-# March 1973 to the year 5138: one thousandfold, so that no value fits both units.
-PLAUSIBLE_EPOCHS = {"s": (10**8, 10**11), "ms": (10**11, 10**14)}
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+# March 1973 to the year 5138: one thousandfold, so that no value fits two units.
+PLAUSIBLE_EPOCHS = {unit: (10**8 * n, min(10**11 * n, 2**63 - 1)) for unit, n in PER_SECOND.items()}
 TOLERATED_SKEW = timedelta(minutes=5)
 
 
@@ -37,15 +41,17 @@ class ClockError(Exception):
 class Expiry(NamedTuple):
     cutoff: datetime
     bound: datetime | date | int  # the cutoff as a value of the anchor field
-    age: Q  # negated, it matches every other row: young, NULL, a placeholder or no date
-    filter: Q
+    age: Q  # the anchor is a real time before the cutoff
+    filter: Q  # the rows that the rule governs
     dated: Q  # rows whose anchor is a real time, old or young
     undated: Q  # rows that sort among the old, but hold a placeholder or no date at all
     misfits: tuple[Q, ...]  # epoch values that cannot be in the policy's unit
+    also: Q = Q()  # what else makes a row due: its own number of days, or not being anonymised
+    scan: Q = Q()  # narrows the search, but costs too much to ask again in each batch
 
     @property
     def condition(self) -> Q:
-        return self.age & self.filter
+        return self.age & self.filter & self.also
 
 
 def current_time() -> datetime:
@@ -65,22 +71,91 @@ def check_host_clock(policy: Policy, ahead: timedelta) -> None:
         raise ClockError(message % timedelta(seconds=round(ahead.total_seconds())))
 
 
-def expiry_of(policy: Policy, now: datetime) -> Expiry:
-    cutoff = now.astimezone(UTC) - policy.max_age
-    bound = anchor_value(policy, cutoff)
-    condition = Q()
-    for source in (policy.declaration.filter, policy.filter):
-        if source is not None:
-            condition &= resolve_filter(policy.model, source)
-    age, dated, undated = _anchor_conditions(policy, cutoff, bound)
+def own_filter(policy: Policy) -> Q:
+    return Q() if policy.filter is None else resolve_filter(policy.model, policy.filter)
+
+
+def governed(policy: Policy, filter_of: Callable[[Policy], Q] = own_filter) -> Q:
+    """The rows that pass the rule's filter, and that of no rule before it."""
+    declared = policy.declaration.filter
+    condition = Q() if declared is None else resolve_filter(policy.model, declared)
+    condition &= filter_of(policy)
+    for rule in policy.earlier:
+        condition &= not_true(filter_of(rule))
+    return condition
+
+
+def expiry_of(policy: Policy, now: datetime, filter: Q | None = None) -> Expiry:
+    """`filter` is `governed`, from a caller who has it already."""
+    cutoff, nothing = policy.cutoff(now), Q(pk__in=[])
+    filter = governed(policy) if filter is None else filter
+    if policy.is_forever:
+        return Expiry(cutoff, 0, age=nothing, filter=filter, dated=Q(), undated=nothing, misfits=())
     misfits: tuple[Q, ...] = ()
-    if policy.epoch:
-        name, (lowest, highest) = policy.anchor.name, PLAUSIBLE_EPOCHS[policy.epoch]
-        real = ~Q((f"{name}__in", placeholders(policy)))
-        misfits = Q((f"{name}__lt", lowest)) & real, Q((f"{name}__gte", highest)) & real
+    if policy.has_own_anchor:
+        bound = anchor_value(policy, cutoff)
+        age, dated, undated = _anchor_conditions(policy, cutoff, bound)
+        if policy.epoch:
+            name, (lowest, highest) = policy.anchor.name, PLAUSIBLE_EPOCHS[policy.epoch]
+            real = ~Q((f"{name}__in", placeholders(policy)))
+            misfits = Q((f"{name}__lt", lowest)) & real, Q((f"{name}__gte", highest)) & real
+    else:
+        bound, dated, age = cutoff, Q(), _older_than(policy, cutoff)
+        undated = conditions.on_the_anchor(policy, lambda one, _depth: _at(one, cutoff)[2])
+    also = _past_its_own_days(policy, now) if policy.row_ages else Q()
+    if policy.anonymize:
+        also &= conditions.not_anonymized(policy, connections[policy.alias])
+    age = age if policy.max_age else nothing
     return Expiry(
-        cutoff, bound, age=age, filter=condition, dated=dated, undated=undated, misfits=misfits
+        cutoff, bound, age, filter, dated=dated, undated=undated, misfits=misfits, also=also
     )
+
+
+def before(policy: Policy, value: Any, connection: Any) -> Q:
+    """Rows that sort before this value of the anchor, and are no later in time."""
+    condition = Q((f"{policy.anchor.name}__lt", value))
+    if connection.vendor == "sqlite" and isinstance(value, datetime):
+        condition &= _older_than(
+            replace(policy, database=connection.alias), anchor_moment(policy, value)
+        )
+    return condition
+
+
+def _older_than(policy: Policy, cutoff: datetime) -> Q:
+    return conditions.on_the_anchor(policy, lambda one, _depth: _at(one, cutoff)[0])
+
+
+def _at(policy: Policy, cutoff: datetime) -> tuple[Q, Q, Q]:
+    return _anchor_conditions(policy, cutoff, anchor_value(policy, cutoff))
+
+
+def _past_its_own_days(policy: Policy, now: datetime) -> Q:
+    assert policy.row_ages is not None
+    assert policy.days is not None
+    path, default = policy.days.path, policy.row_ages.default
+
+    def test(one: Policy, depth: int) -> Q:
+        connection, moment = connections[policy.alias], now
+        if not isinstance(value_field(one.anchor), DateTimeField) or not settings.USE_TZ:
+            moment -= conditions.utc_offset_spread(timezone.get_default_timezone(), now)
+        elif not connection.features.supports_timezones:
+            moment -= conditions.utc_offset_spread(connection.timezone, now)
+        moment = now if one.epoch else moment
+        return Q(
+            OlderThanDays(
+                F(one.anchor.name),
+                conditions.outer(path, depth),
+                now=moment,
+                stored=anchor_value(one, moment),
+                per_day=PER_SECOND[one.epoch] * SECONDS_IN_A_DAY if one.epoch else 0,
+            )
+        )
+
+    least = conditions.in_days(policy.row_ages.at_least.duration)
+    due = Q((f"{path}__gte", least)) & conditions.on_the_anchor(policy, test)
+    if default:
+        due |= Q((f"{path}__isnull", True)) & _older_than(policy, default.cutoff(now))
+    return due
 
 
 def _anchor_conditions(policy: Policy, cutoff: datetime, bound: Any) -> tuple[Q, Q, Q]:
@@ -145,6 +220,17 @@ def _as_value_of(field: Any, written: object) -> Any:
     return timezone.make_naive(moment, zone) if timezone.is_aware(moment) else moment
 
 
+def too_few_days(policy: Policy) -> Q:
+    assert policy.days is not None
+    assert policy.max_age is not None
+    return Q((f"{policy.days.path}__lt", conditions.in_days(policy.max_age.duration)))
+
+
+def too_few_days_notice(policy: Policy) -> str:
+    message = _("Some values of `%(path)s` are below `at_least`, %(age)s. Their rows stay.")
+    return message % {"path": policy.days and policy.days.path, "age": policy.max_age}
+
+
 def undated_notice(policy: Policy) -> str:
     message = _(
         "Some values of `%s` are not dates, or are placeholders such as 1970-01-01 or the "
@@ -156,7 +242,8 @@ def undated_notice(policy: Policy) -> str:
 def anchor_value(policy: Policy, moment: datetime) -> datetime | date | int:
     """The highest anchor value below which every row is surely older than `moment`."""
     if policy.epoch:
-        return (moment - EPOCH) // EPOCH_UNITS[policy.epoch]
+        microseconds = (moment - EPOCH) // timedelta(microseconds=1)
+        return max(microseconds * PER_SECOND[policy.epoch] // 10**6, 0)
     local = moment.astimezone(timezone.get_default_timezone())
     if not isinstance(value_field(policy.anchor), DateTimeField):
         return local.date()
@@ -180,7 +267,8 @@ def anchor_moment(policy: Policy, value: datetime | date | float) -> datetime:
         return value if timezone.is_aware(value) else value.replace(tzinfo=zone)
     if isinstance(value, date):
         return datetime.combine(value + timedelta(days=1), datetime.min.time(), zone)
-    return EPOCH + math.floor(value) * EPOCH_UNITS[policy.epoch or "s"]
+    microseconds = math.floor(value) * 10**6 // PER_SECOND[policy.epoch or "s"]
+    return EPOCH + timedelta(microseconds=microseconds)
 
 
 def misfit_refusal(policy: Policy, value: object) -> ConfigError:

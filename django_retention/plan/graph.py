@@ -20,6 +20,7 @@ class Expression(str):
 class Action(Enum):
     CASCADE = auto()
     ANCESTOR = auto()  # up multi-table inheritance: the other half of the same row
+    ORPHAN = auto()  # to a row that the parent refers to, which goes if nothing else does
     PROTECT = auto()
     RESTRICT = auto()  # protects, unless the referring row is in the same unit
     SET = auto()
@@ -48,6 +49,7 @@ class Edge:
     value: Callable[[], Any] | None = None  # what SET writes
     content_type: tuple[str, type[Model]] | None = None  # a generic relation's column and model
     needs_declaring: bool = False
+    referrers: tuple["Edge", ...] = ()  # of an ORPHAN: every way to refer to it
     skips_ancestors: bool = False  # not followed from a row that came along as an ANCESTOR
 
     @property
@@ -57,7 +59,7 @@ class Edge:
 
     @property
     def deletes(self) -> bool:
-        return self.action in {Action.CASCADE, Action.ANCESTOR}
+        return self.action in {Action.CASCADE, Action.ANCESTOR, Action.ORPHAN}
 
     @property
     def protects(self) -> bool:
@@ -106,6 +108,10 @@ class Graph:
             if edge.action in {Action.CASCADE, Action.RESTRICT}
             and position.get(edge.child, -1) >= position[edge.parent]
         ]
+
+    @cached_property
+    def referrers(self) -> list[Edge]:
+        return [referrer for edge in self.edges for referrer in edge.referrers]
 
     @cached_property
     def protectors(self) -> set[Table]:

@@ -1,6 +1,7 @@
 """Reasons for which a row stays. A unit that contains such a row stays whole."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from django.db.models import Model, Q
 
@@ -20,6 +21,7 @@ class Guard:
     label: str
     policy: Policy | None = None  # the policy that asks for it
     freezes: bool = False  # whether the rows may not be changed either
+    only_changes_of: Any = None  # a field: the rows may go, but not stay with it changed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,13 @@ class KeepLast(Guard):
         """Whether the ranked table has rows that are not the policy's."""
         whole = self.ranking.parent.related_model if self.ranking.parent else self.ranking.model
         return bool(self.condition) or concrete(self.policy.model) is not concrete(whole)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cap(KeepLast):
+    """Keeps the newest of each group, unless they are `old`."""
+
+    old: Q | None = field(compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -55,6 +56,23 @@ class Plan:
         sources = (each.sources if isinstance(each, Inherited) else [each] for each in self.guards)
         return [guard for each in sources for guard in each if isinstance(guard, KeepLast)]
 
+    @property
+    def changed_fields(self) -> list[Any]:
+        """Those that get a new value in rows that stay."""
+        edges = (edge for edge in self.graph.edges if not (edge.deletes or edge.protects))
+        return [*self.policy.anonymize, *(edge.field for edge in edges if edge.field)]
+
+    @property
+    def walks_anchor(self) -> bool:
+        """Whether the due rows are a range of one column, which an index can give in order."""
+        return self.policy.has_own_anchor and not self.expiry.scan
+
+    def drains(self, other: "Plan") -> bool:
+        """Whether it takes children of the other's rows ahead of them, by their parents' age."""
+        parents = {table_of(anchor.field.model) for anchor in self.policy.anchors if anchor.steps}
+        is_child = self.graph.root != other.graph.root and self.graph.root in other.graph.tables
+        return is_child and not self.policy.anonymize and not parents.isdisjoint(other.graph.tables)
+
     def indexes(self, ranking: KeepLast) -> bool:
         """Whether this plan builds the index for a ranking, which may be another policy's."""
         return ranking.policy is self.policy or ranking.policy.create_index
@@ -63,7 +81,9 @@ class Plan:
         """Whether deleting here can let go of rows that are protected in `other`."""
         named = {find_labelled(label) for label in other.policy.declaration.after}
         protectors = other.graph.protectors | {table_of(model) for model in named if model}
-        if self.policy.one_off:  # it deletes rows that the standing policy of its table keeps
+        if self.drains(other):
+            protectors.add(self.graph.root)
+        if self.policy.one_off or self.policy.cap:  # it deletes rows that are too young to cascade
             protectors.update(each.table for each in other.guards if isinstance(each, NotDue))
         return self.target == other.target and not protectors.isdisjoint(self.graph.tables)
 

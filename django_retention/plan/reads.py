@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 from django.db.models import Model, Q
 
 from django_retention import compat
+from django_retention.config.anchors import Step
+from django_retention.config.policies import Policy
 from django_retention.config.tables import concrete
 from django_retention.plan import edges
 from django_retention.plan.graph import Action, Edge, Table
-from django_retention.plan.guards import Guard, Inherited, KeepLast
+from django_retention.plan.guards import Guard, Inherited, KeepLast, NotDue
 
 
 class Paths(NamedTuple):
@@ -34,7 +36,7 @@ def models_of(guards: Iterable[Guard]) -> Iterator[type[Model]]:
             yield from filter(None, (edge.parent.model for edge in guard.edges))
             yield from models_of(guard.sources)
         elif model := guard.policy.model if guard.policy else guard.table.model:
-            yield from models_read(model, guard.condition)
+            yield from models_read(model, _read_by(guard))
 
 
 def paths_of(guard: Guard, connection: edges.Connection) -> Paths | None:
@@ -43,7 +45,11 @@ def paths_of(guard: Guard, connection: edges.Connection) -> Paths | None:
         return Paths(guard.table, (*guard.edges, *(e for paths in above for e in paths.edges)))
     if isinstance(guard, KeepLast) or guard.table.model is None:
         return None
-    return to_one_paths(guard.table.model, guard.condition, connection)
+    return to_one_paths(guard.table.model, _read_by(guard), connection)
+
+
+def _read_by(guard: Guard) -> Q:
+    return guard.expiry.condition if isinstance(guard, NotDue) else guard.condition
 
 
 def to_one_paths(model: type[Model], condition: Q, connection: edges.Connection) -> Paths | None:
@@ -62,6 +68,45 @@ def to_one_paths(model: type[Model], condition: Q, connection: edges.Connection)
                     seen.add(target)
                     pending.append(target)
     return Paths(edges.table_of(model), tuple(found), len(read)) if found else None
+
+
+def anchor_paths(policy: Policy, connection: edges.Connection) -> Iterator[Paths]:
+    """To the related rows that say how old a row is."""
+    for anchor in policy.anchors:
+        if crossed := tuple(_crossing(step, connection) for step in anchor.steps):
+            inherited = _to_ancestors(
+                [policy.model, *(e.parent.model for e in crossed)], connection
+            )
+            ways = (*crossed, *inherited)
+            yield Paths(edges.table_of(policy.model), ways, len(ways))
+
+
+def fields_read(model: type[Model], condition: Q) -> set[Any]:
+    """The columns that it compares or joins by, in subqueries too."""
+    return set(_fields_in(compat.filtered_query(model, condition)))
+
+
+def _crossing(step: Step, connection: edges.Connection) -> Edge:
+    if step.backwards:
+        return edges.to_ancestor(step.key, connection)
+    return edges.of_field(step.key, Action.CASCADE, connection)
+
+
+def _to_ancestors(models: Iterable[Any], connection: edges.Connection) -> Iterator[Edge]:
+    for model in {each for one in models for each in (one, *one._meta.get_parent_list())}:
+        for link in filter(None, model._meta.parents.values()):
+            yield edges.of_field(link, Action.CASCADE, connection)
+
+
+def _fields_in(node: Any) -> Iterator[Any]:
+    if isinstance(node, compat.Query):
+        yield from (getattr(field, "field", field) for field in compat.joined_fields(node))
+        yield from _fields_in(node.where)
+    elif hasattr(node, "target"):
+        yield node.target
+    elif hasattr(node, "get_source_expressions"):
+        for source in node.get_source_expressions():
+            yield from _fields_in(source)
 
 
 def _to_one(model: type[Model], connection: edges.Connection) -> Iterator[Edge]:

@@ -1,7 +1,6 @@
 """Builds a policy's graph from its models and, at prune time, from the database's catalogue."""
 
 import json
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +12,10 @@ from django_retention.config.policies import Policy
 from django_retention.config.tables import concrete, find_labelled
 from django_retention.plan import edges
 from django_retention.plan.actions import action_of, is_database_level, value_of
-from django_retention.plan.edges import Connection, table_of
+from django_retention.plan.edges import Connection, ForeignKeys, table_of
 from django_retention.plan.graph import Action, Edge, Expression, ForeignKey, Graph, Table
+from django_retention.plan.orphans import with_orphans
 from django_retention.plan.own_delete import check_own_delete
-
-ForeignKeys = Callable[[Table], Iterable[ForeignKey]]
 
 
 def build_graph(
@@ -25,6 +23,8 @@ def build_graph(
 ) -> Graph:
     """Refuses a graph that would lose undeclared rows. Without a connection it runs no query."""
     graph = unchecked_graph(policy, connection, foreign_keys)
+    if policy.anonymize or policy.is_forever:
+        return graph
     check_own_delete(policy, graph)
     _check_declared(policy, graph)
     if foreign_keys:  # the only tie to a table may be a constraint that no model describes
@@ -38,12 +38,14 @@ def build_graph(
 def unchecked_graph(
     policy: Policy, connection: Connection = None, foreign_keys: ForeignKeys | None = None
 ) -> Graph:
+    if policy.anonymize or policy.is_forever:  # no row goes
+        return Graph(root=table_of(policy.model))
     builder = _Builder(policy, connection, foreign_keys)
     builder.reach(policy.model, signals=True)
     builder.add_companions()
     builder.add_constraints()
     builder.add_generic_keys()
-    return builder.finish()
+    return with_orphans(policy, builder.finish(), connection, foreign_keys)
 
 
 def unit_tables(policy: Policy) -> list[Table]:

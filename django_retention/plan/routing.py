@@ -8,7 +8,7 @@ from django.db.models import Model
 from django.utils.translation import gettext as _
 
 from django_retention.config.errors import Code, ConfigError
-from django_retention.plan.graph import Graph
+from django_retention.plan.graph import Action, Graph
 
 ADDRESS = ("HOST", "PORT", "NAME", "OPTIONS")
 
@@ -32,10 +32,11 @@ def other_home(model: type[Model], pruned: type[Model], alias: str) -> str | Non
 
 
 def check_relations(graph: Graph, pruned: type[Model], alias: str) -> None:
-    for edge in graph.edges:
+    for edge in (*graph.edges, *graph.referrers):
         # A constraint that the catalogue shows is on this database, whatever the routers say.
+        of_a_model = edge.field or edge.action is Action.ORPHAN
         if (
-            edge.field
+            of_a_model
             and edge.child.model
             and (home := other_home(edge.child.model, pruned, alias))
         ):

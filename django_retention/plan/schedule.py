@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from django.db import router
@@ -17,13 +18,24 @@ from django.db.models import Model, Q
 from django.utils.translation import gettext as _
 
 from django_retention.config.errors import Code, ConfigError
-from django_retention.config.filters import resolve_filter
+from django_retention.config.filters import conjuncts, plain_filter, resolve_filter
 from django_retention.config.policies import Policy
 from django_retention.config.registry import Declaration, declarations
+from django_retention.config.rules import check_anonymized
 from django_retention.config.tables import concrete
 from django_retention.plan import routing
+from django_retention.plan.caps import capped
+from django_retention.plan.conditions import check_constraints
+from django_retention.plan.dependence import kept_unchanged
 from django_retention.plan.edges import table_of
-from django_retention.plan.expiry import Expiry, check_host_clock, current_time, expiry_of
+from django_retention.plan.expiry import (
+    Expiry,
+    check_host_clock,
+    current_time,
+    expiry_of,
+    governed,
+    own_filter,
+)
 from django_retention.plan.graph import Graph, Table
 from django_retention.plan.guards import Guard, KeepLast, NotDue
 from django_retention.plan.ownership import Catalogue, Ownership, inherited
@@ -43,7 +55,8 @@ class Schedule:
         self.host_time = current_time()
         self._times: dict[Target, datetime] = {}
         self._by_table: dict[Table, list[Policy]] = defaultdict(list)
-        for policy in self._policies:
+        self._deleting = [policy for policy in self._policies if not policy.anonymize]
+        for policy in self._deleting:
             for table in dict.fromkeys(_tables_kept_by(policy)):
                 self._by_table[table].append(policy)
         self._protecting: dict[Table, list[Declaration]] = defaultdict(list)
@@ -52,15 +65,19 @@ class Schedule:
                 self._protecting[table_of(declaration.model)].append(declaration)
         self._ownership: dict[Target, Ownership] = {}
         self._expiries: dict[tuple[Policy, str, datetime], Expiry] = {}
+        self._filters: dict[tuple[Policy, datetime], Q] = {}
         self._protected: dict[tuple[int, type[Model], datetime], Q] = {}
 
     def check(self, policy: Policy) -> None:
         """Refuses what the models alone show to be wrong. It runs no query."""
         graph = build_graph(policy)
         routing.check_relations(graph, policy.model, policy.alias)
-        for table in graph.tables:
-            for other in self._others(policy, table):
-                _check_keepers(policy, other, graph)
+        if policy.anonymize:
+            check_anonymized(policy, self._others(policy, graph.root))
+        elif not policy.is_forever:
+            for table in graph.tables:
+                for other in self._others(policy, table):
+                    _check_keepers(policy, other, graph)
 
     def now(self, target: Target, catalogue: Catalogue) -> datetime:
         """The earlier of the two clocks, so that one running ahead makes no young row old."""
@@ -88,13 +105,19 @@ class Schedule:
             graph=graph,
             ownership=self._ownership.setdefault(target, Ownership(self._policies)),
         )
-        guards = [*self._own_guards(plan), *self._guards_of_others(plan, catalogue)]
+        guards = [*self._own_guards(plan), *self._guards_against_changes(plan, catalogue)]
+        if policy.anonymize:
+            check_anonymized(policy, self._others(policy, graph.root))
+            check_constraints(policy, target.alias)
+        else:
+            guards += self._guards_of_others(plan, catalogue)
         if router.routers:
-            read = [*models_read(policy.model, expiry.filter), *models_of(guards)]
+            read = [*models_read(policy.model, expiry.condition), *models_of(guards)]
             routing.check_reads(read, policy.model, target.alias)
         for each in {policy, *(guard.policy for guard in guards if guard.policy)}:
             check_host_clock(each, ahead=self.host_time - present)
-        return replace(plan, guards=tuple(guards))
+        plan = replace(plan, guards=tuple(guards))
+        return capped(plan) if policy.cap else plan
 
     def _own_guards(self, plan: Plan) -> Iterator[Guard]:
         policy = plan.policy
@@ -103,8 +126,18 @@ class Schedule:
         if policy.keep_last:
             yield _keep_last(policy, plan.expiry, "keep_last")
 
+    def _guards_against_changes(self, plan: Plan, catalogue: Catalogue) -> Iterator[Guard]:
+        """A row that another rule keeps must not slip from it, as when a key is set to NULL."""
+        if not (changed := plan.changed_fields):
+            return
+        for other in self._deleting:
+            if _binds(plan.policy, other) and is_available(other.declaration, catalogue):
+                expiry = self._expiry(other, plan.alias, plan.now)
+                for guard in _guards_of(other, expiry):
+                    yield from kept_unchanged(guard, changed, plan, catalogue.connection)
+
     def _guards_of_others(self, plan: Plan, catalogue: Catalogue) -> Iterator[Guard]:
-        alone = self._own(plan.policy).issuperset(self._policies)
+        alone = not any(_binds(plan.policy, other) for other in self._deleting)
         for table in plan.graph.tables:
             guards = list(self._guards_on(table, plan, catalogue))
             for twin in () if alone else plan.ownership.other_names(table, catalogue):
@@ -131,50 +164,40 @@ class Schedule:
                 continue
             expiry = self._expiry(other, plan.alias, plan.now)
             as_parents = _only_as_parents(plan.graph, table)
-            if as_parents and _are_exclusive(plan.expiry.filter, expiry.filter):
+            exclusive = _in_one_list(policy, other) or _are_exclusive(
+                plan.expiry.filter, expiry.filter
+            )
+            if as_parents and exclusive:
                 continue
             _check_keepers(policy, other, plan.graph)
-            label = _("the policy %s") % other.name
-            if other.keep_last and table == table_of(other.keep_last.model):
-                yield _keep_last(other, expiry, label)
-            if table != table_of(other.model) or (as_parents and _outlasts(policy, other)):
-                continue
             narrows = _narrows(policy, other)
-            if not (narrows and as_parents):
-                yield NotDue(
-                    table=table,
-                    condition=expiry.filter,
-                    label=label,
-                    policy=other,
-                    expiry=expiry,
-                    exempt=(policy.model, plan.expiry.filter) if narrows else None,
-                )
+            for guard in _guards_of(other, expiry):
+                if guard.table != table:
+                    continue
+                if not isinstance(guard, NotDue):
+                    yield guard
+                elif not (as_parents and (narrows or _outlasts(policy, other, plan.now))):
+                    yield (
+                        replace(guard, exempt=(policy.model, plan.expiry.filter))
+                        if narrows
+                        else guard
+                    )
 
     def _others(self, policy: Policy, table: Table) -> list[Policy]:
-        """A policy that names no database holds wherever another takes its model."""
-        own = self._own(policy)
-        return [
-            other
-            for other in self._by_table.get(table, ())
-            if other.database in {None, policy.alias} and other not in own
-        ]
-
-    def _own(self, policy: Policy) -> set[Policy]:
-        """With the standing policy that a per-call one replaces."""
-        same_table = self._by_table.get(table_of(policy.model), ()) if policy.one_off else ()
-        standing = [
-            p for p in same_table if not p.one_off and table_of(p.model) == table_of(policy.model)
-        ]
-        same_key = [p for p in standing if p.declaration.address == policy.declaration.address]
-        # A proxy whose policy has no filter is just another name for the table.
-        other_name = [p for p in standing if _is_whole(p) and p.model is not policy.model]
-        return {policy, *(same_key or other_name)}
+        return [other for other in self._by_table.get(table, ()) if _binds(policy, other)]
 
     def _expiry(self, policy: Policy, alias: str, now: datetime) -> Expiry:
         if (key := (policy, alias, now)) not in self._expiries:
             here = policy if policy.alias == alias else replace(policy, database=alias)
-            self._expiries[key] = expiry_of(here, now)
+            self._expiries[key] = expiry_of(
+                here, now, governed(policy, partial(self._filter, now=now))
+            )
         return self._expiries[key]
+
+    def _filter(self, policy: Policy, now: datetime) -> Q:
+        if (policy, now) not in self._filters:
+            self._filters[policy, now] = own_filter(policy)
+        return self._filters[policy, now]
 
     def _protect(self, declaration: Declaration, now: datetime) -> Q | None:
         if declaration.protect is None:
@@ -188,6 +211,33 @@ def _tables_kept_by(policy: Policy) -> Iterator[Table]:
     yield table_of(policy.model)
     if policy.keep_last:
         yield table_of(policy.keep_last.model)
+
+
+def _binds(policy: Policy, other: Policy) -> bool:
+    """One that names no database holds wherever another takes its model."""
+    replaced = other is policy.inherits and (
+        other.declaration.address == policy.declaration.address or _is_whole(other)
+    )
+    return other is not policy and not replaced and other.database in {None, policy.alias}
+
+
+def _guards_of(policy: Policy, expiry: Expiry) -> Iterator[Guard]:
+    """What it keeps from others. A cap alone promises to keep nothing."""
+    label = _("the policy %s") % policy.name
+    if policy.keep_last:
+        yield _keep_last(policy, expiry, label)
+    if policy.max_age or policy.is_forever:
+        table = table_of(policy.model)
+        yield NotDue(
+            table=table, condition=expiry.filter, label=label, policy=policy, expiry=expiry
+        )
+
+
+def _in_one_list(policy: Policy, other: Policy) -> bool:
+    """Whether the order of a table's rules gives each row to only one of the two."""
+    base = policy.inherits
+    in_its_place = base in other.earlier and base is not None and base.filter is policy.filter
+    return in_its_place or other in policy.earlier or policy in other.earlier
 
 
 def _keep_last(policy: Policy, expiry: Expiry, label: str) -> KeepLast:
@@ -209,7 +259,7 @@ def is_available(declaration: Declaration, catalogue: Catalogue) -> bool:
 
 
 def _is_whole(policy: Policy) -> bool:
-    return not (policy.filter or policy.declaration.filter)
+    return not (policy.filter or policy.declaration.filter or policy.earlier)
 
 
 def _narrows(policy: Policy, other: Policy) -> bool:
@@ -219,10 +269,12 @@ def _narrows(policy: Policy, other: Policy) -> bool:
     return concrete(policy.model) is not concrete(other.model) or not _is_whole(policy)
 
 
-def _outlasts(policy: Policy, other: Policy) -> bool:
+def _outlasts(policy: Policy, other: Policy, now: datetime) -> bool:
     """Whether each row that it calls old is old to the other too."""
-    same_clock = (policy.anchor, policy.epoch) == (other.anchor, other.epoch)
-    return same_clock and policy.max_age >= other.max_age
+    if not (policy.max_age and other.max_age) or policy.cap or other.row_ages:
+        return False
+    same_clock = (policy.anchors, policy.epoch) == (other.anchors, other.epoch)
+    return same_clock and policy.cutoff(now) <= other.cutoff(now)
 
 
 def _only_as_parents(graph: Graph, table: Table) -> bool:
@@ -239,8 +291,8 @@ def _only_as_parents(graph: Graph, table: Table) -> bool:
 
 def _are_exclusive(one: Q, other: Q) -> bool:
     """True only where it is plain that no row passes both filters."""
-    theirs = list(_conjuncts(other))
-    for term in _conjuncts(one):
+    theirs = list(conjuncts(other))
+    for term in conjuncts(one):
         for their in theirs:
             if isinstance(term, tuple) and isinstance(their, tuple):
                 if term[0] == their[0] and _differ(term[0], term[1], their[1]):
@@ -248,14 +300,6 @@ def _are_exclusive(one: Q, other: Q) -> bool:
             elif _negates(term, their) or _negates(their, term):
                 return True
     return False
-
-
-def _conjuncts(condition: Q) -> Iterator[Any]:
-    if condition.negated or (condition.connector != Q.AND and len(condition) > 1):
-        yield condition
-        return
-    for child in condition.children:
-        yield from _conjuncts(child) if isinstance(child, Q) else [child]
 
 
 def _negates(term: Any, other: Any) -> bool:
@@ -277,7 +321,9 @@ def _differ(lookup: str, one: object, other: object) -> bool:
 def _check_keepers(policy: Policy, other: Policy, graph: Graph) -> None:
     table = table_of(other.model)
     if _only_as_parents(graph, table) and (
-        _narrows(policy, other) or _are_exclusive(_static_filter(policy), _static_filter(other))
+        _narrows(policy, other)
+        or _in_one_list(policy, other)
+        or _are_exclusive(_static_filter(policy), _static_filter(other))
     ):
         return
     for option in KEEPERS:
@@ -290,10 +336,7 @@ def _check_keepers(policy: Policy, other: Policy, graph: Graph) -> None:
 
 
 def _static_filter(policy: Policy) -> Q:
-    """Without the functions, which may query."""
-    sources = policy.declaration.filter, policy.filter
-    plain = (each for each in sources if each and not (callable(each) or isinstance(each, str)))
-    return Q(*(resolve_filter(policy.model, each) for each in plain))
+    return plain_filter(policy.model, policy.declaration.filter, policy.filter)
 
 
 def _check_proxy(policy: Policy) -> None:

@@ -88,8 +88,8 @@ class IsDate(DateLookup):
             return f"({dated} AND {day} IS NOT NULL AND {test(day)})", tuple(map(str, values))
         # Text without an offset is a wall time, in the zone that the field writes.
         walls = [str(self.wall_time(value, connection)) for value in values]
-        instants = [_utc_text(value) for value in dates.placeholders]
-        instants += [_utc_text(dates.cutoff)] if bounded else []
+        instants = [utc_text(value) for value in dates.placeholders]
+        instants += [utc_text(dates.cutoff)] if bounded else []
         djangos = " OR ".join(f"{column} GLOB '{form}'" for form in DJANGOS_FORMS)
         # Django's own text is compared as it is, since julianday() rounds to milliseconds.
         exact = f"julianday({column}) IS NOT NULL AND {column} NOT GLOB '*.000000'"
@@ -129,17 +129,21 @@ class IsOldInSessionZone(DateLookup):
     def as_mysql(self, compiler: Any, connection: Any) -> Sql:
         known, column = self.rhs.session_bounds, self.column(compiler)
         if connection.alias not in known:
-            anchor = self.lhs.target
-            *schema, table = anchor.model._meta.db_table.strip("`").split("`.`")
-            place = [next(iter(schema), None), table, anchor.column]
-            with connection.cursor() as cursor:
-                cursor.execute(IN_SESSION_ZONE, [_utc_text(self.rhs.cutoff)] * 2 + place)
-                known[connection.alias] = [bound for (bound,) in cursor.fetchall()]
+            known[connection.alias] = in_session_zone(self.lhs.target, self.rhs.cutoff, connection)
         bound = min([self.stored(self.rhs.bound, connection), *known[connection.alias]])
         return f"{column} < %s", (bound,)
 
 
-def _utc_text(moment: Any) -> str:
+def in_session_zone(anchor: Any, moment: datetime, connection: Any) -> list[str]:
+    """The moment as MySQL shows it in the anchor's column, if that is in the session's zone."""
+    *schema, table = anchor.model._meta.db_table.strip("`").split("`.`")
+    place = [next(iter(schema), None), table, anchor.column]
+    with connection.cursor() as cursor:
+        cursor.execute(IN_SESSION_ZONE, [utc_text(moment)] * 2 + place)
+        return [bound for (bound,) in cursor.fetchall()]
+
+
+def utc_text(moment: Any) -> str:
     if timezone.is_naive(moment):
         moment = moment.replace(tzinfo=timezone.get_default_timezone())
     return str(moment.astimezone(UTC).replace(tzinfo=None))

@@ -15,6 +15,7 @@ from django_retention.rows.base import Batch, BatchHook, FailedAfterCommit
 from django_retention.rows.collector import Claim, Collector
 from django_retention.rows.removal import remove, tally
 from django_retention.rows.store import Key, Lock, Match, Span, Store, as_found
+from django_retention.rows.units import Units
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,12 +47,14 @@ class DirectAction(RowAction):
 
     def takes_spans(self, store: Store) -> bool:
         # Under a filter a range can span very many rows that stay, all read inside the transaction.
-        return store.deletes_spans and not self.plan.expiry.filter
+        return store.deletes_spans and not (self.plan.expiry.filter or self.plan.policy.row_ages)
 
     def apply(self, store: Store, rows: Span | list[Key], limit: int) -> Outcome:
         count = self._run(store, rows, limit)
-        batch = Batch(parents=count, deleted=+Counter({self.plan.graph.root: count}))
-        return Outcome(batch=batch, missed=int(not count))
+        return Outcome(batch=self._batch(count), missed=int(not count))
+
+    def _batch(self, count: int) -> Batch:
+        return Batch(parents=count, deleted=+Counter({self.plan.graph.root: count}))
 
     @abstractmethod
     def _run(self, store: Store, rows: Span | list[Key], limit: int) -> int: ...
@@ -92,6 +95,7 @@ class UnitAction(RowAction):
             lock=Lock.OR_SKIP if skip_locked else Lock.OR_FAIL,
             reads_every_row=skip_locked or bool(self.hooks),
             rows_read=collector.to_lock,
+            tables_read=collector.deciding,
         )
         claim, batch = self._run(collector, keys)
         missed = len(keys) - batch.parents - len(claim.kept) - claim.locked
@@ -108,7 +112,9 @@ class UnitAction(RowAction):
     def _run(self, collector: Collector, keys: list[Key]) -> tuple[Claim, Batch]: ...
 
 
-class CascadeDelete(UnitAction):
+class UnitWrite(UnitAction):
+    """Claims the units and writes, in one transaction that the hooks take part in."""
+
     def _run(self, collector: Collector, keys: list[Key]) -> tuple[Claim, Batch]:
         plan = self.plan
         committed: list[bool] = []
@@ -119,9 +125,7 @@ class CascadeDelete(UnitAction):
                     transaction.on_commit(lambda: committed.append(True), plan.alias)
                 claim = collector.claim(keys)
                 if claim.units.parents:
-                    for hook in self.hooks:
-                        hook.before_delete(claim.units)
-                    batch = remove(plan, claim.units)
+                    batch = self._write(claim.units)
                     for hook in self.hooks:
                         hook.before_commit()
             committed.append(True)
@@ -133,10 +137,20 @@ class CascadeDelete(UnitAction):
             raise
         return claim, batch
 
+    @abstractmethod
+    def _write(self, units: Units) -> Batch: ...
+
+
+class CascadeDelete(UnitWrite):
+    def _write(self, units: Units) -> Batch:
+        for hook in self.hooks:
+            hook.before_delete(units)
+        return remove(self.plan, units)
+
 
 class CascadeCount(UnitAction):
     def _run(self, collector: Collector, keys: list[Key]) -> tuple[Claim, Batch]:
-        collector = replace(collector, lock=Lock.NONE, reads_every_row=False)
+        collector = collector.unlocked()
         assert collector.dry_run is not None
         units = collector.collect(keys)
         collector.measure(units)

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from django_retention.plan.edges import table_of
 from django_retention.plan.graph import Edge, Table
-from django_retention.plan.guards import Guard, Inherited
+from django_retention.plan.guards import Cap, Guard, Inherited
 from django_retention.plan.reads import Paths
 from django_retention.rows.store import Key, Lock, Match, Row, Store
 from django_retention.rows.units import Node
@@ -103,6 +104,9 @@ def kept_by(store: Store, guard: Guard, keys: Sequence[Key]) -> list[Key]:
     """Those of these rows of the guard's table that it keeps."""
     if not keys:
         return []
+    if isinstance(guard, Cap) and guard.old:
+        old = Guard(table=table_of(guard.policy.model), condition=guard.old, label=guard.label)
+        keys = list(set(keys).difference(store.guarded(old, keys)))
     if not isinstance(guard, Inherited):
         return store.guarded(guard, keys)
     ancestry = Ancestry(store, Paths(guard.table, guard.edges), keys)

@@ -31,6 +31,7 @@ class Batch:
     parents: int = 0  # what the bounds count
     deleted: Counter[Table] = field(default_factory=Counter)
     changed: Counter[Edge] = field(default_factory=Counter)
+    anonymized: int = 0
     seconds_exclusive: float | None = None  # for which nobody else could write at all
 
 
@@ -53,8 +54,11 @@ class BatchHook:
     def before_delete(self, units: Units) -> None:
         """Inside the transaction, which may yet be undone. Every row is read and locked."""
 
+    def before_anonymize(self, store: Store, keys: Sequence[Key]) -> None:
+        """Likewise, for rows that get new values."""
+
     def before_commit(self) -> None:
-        """Inside the transaction, once the rows are deleted."""
+        """Inside the transaction, once the rows are deleted or changed."""
 
     def after_commit(self) -> None: ...
 

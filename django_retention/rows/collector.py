@@ -1,16 +1,25 @@
 """Follows a plan's graph down from some parents, and finds those that must stay."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from django_retention.plan.edges import table_of
 from django_retention.plan.graph import Action, Edge, Table
 from django_retention.plan.guards import Guard
 from django_retention.plan.plans import Plan
-from django_retention.plan.reads import Paths, paths_of, to_one_paths
+from django_retention.plan.reads import (
+    Paths,
+    anchor_paths,
+    models_of,
+    models_read,
+    paths_of,
+    to_one_paths,
+)
 from django_retention.rows.ancestry import Ancestry, kept_by
 from django_retention.rows.dry_run import DryRunState
+from django_retention.rows.orphans import orphans_among
 from django_retention.rows.receivers import MOST_BYTES, MOST_LOADED, pieces
 from django_retention.rows.store import Key, Lock, Match, Row, Store
 from django_retention.rows.units import TooMany, Units
@@ -32,7 +41,9 @@ class Collector:
     store: Store
     guards: Sequence[Guard]
     dry_run: DryRunState | None
-    rows_read: Sequence[Paths] = ()  # those of `to_lock`, where it is to lock them
+    # Where it is to lock them: `to_lock` and `deciding`, which `replace` would work out anew.
+    rows_read: Sequence[Paths] = ()
+    tables_read: Collection[Table] = ()
     # Locking from the top down keeps a row from joining or leaving a unit while it goes.
     lock: Lock = Lock.NONE
     reads_every_row: bool = False
@@ -45,13 +56,25 @@ class Collector:
     def to_lock(self) -> list[Paths]:
         """The ways to the related rows that the filter and the guards read."""
         plan = self.plan
-        found = [to_one_paths(plan.policy.model, plan.expiry.filter, plan.connection)]
+        found = [
+            to_one_paths(plan.policy.model, plan.expiry.filter & plan.expiry.also, plan.connection)
+        ]
+        found += anchor_paths(plan.policy, plan.connection)
         found += (paths_of(guard, plan.connection) for guard in self.guards)
         lockable = (
             each._replace(edges=tuple(e for e in each.edges if self.store.can_lock(e.parent)))
             for each in dict.fromkeys(filter(None, found))
         )
         return [each for each in lockable if each.edges]
+
+    @cached_property
+    def deciding(self) -> set[Table]:
+        """Tables that the conditions read. A unit's rows there are locked beforehand."""
+        read = models_read(self.plan.policy.model, self.plan.expiry.condition)
+        return set(map(table_of, [*read, *models_of(self.plan.guards)]))
+
+    def unlocked(self) -> "Collector":
+        return replace(self, lock=Lock.NONE, reads_every_row=False)
 
     def fitting(self, units: Units) -> float:
         """How many parents like these a batch can hold, with a fifth to spare."""
@@ -108,7 +131,7 @@ class Collector:
         followed: defaultdict[Edge, set[Row]] = defaultdict(set)
         while pending:
             edge, rows = pending.popleft()
-            if not (rows and edge.deletes and self._is_read(edge.child)):
+            if edge.referrers or not (rows and edge.deletes and self._is_read(edge.child)):
                 continue
             found = self._read(units, edge, units.references(edge, rows), self.lock)
             fresh = units.add(edge.child, found)
@@ -119,7 +142,27 @@ class Collector:
                     # Not only the fresh: a row may have come along as an ancestor before.
                     pending.append((onward, [row for row in found if row not in followed[onward]]))
                     followed[onward].update(found)
+        self._collect_orphans(units)
         return units
+
+    def _collect_orphans(self, units: Units) -> None:
+        """Only those that look like orphans are locked, since a tag may be in constant use."""
+        graph = self.plan.graph
+        for edge in (edge for edge in graph.edges if edge.referrers):
+            table, columns = edge.child, [*units.columns(edge.child), *edge.columns]
+            rows = self._remaining(table, self.store.read(units.references(edge), columns))
+            rows = orphans_among(units, edge, rows, self._is_gone)
+            if rows and self.lock is not Lock.NONE:
+                keys = [row[: len(self.store.key(table))] for row in rows]
+                locked = self.store.read(self.store.by_key(table, keys), columns, self.lock)
+                units.locked += ((edge, row) for row in set(rows).difference(locked))
+                rows = orphans_among(units, edge, locked, self._is_gone)
+            units.found[edge] += rows
+            fresh = units.add(table, rows)
+            for link in graph.edges_from(table):
+                if self._is_read(link.child):
+                    match = units.references(link, fresh)
+                    units.add(link.child, self._read(units, link, match, self.lock))
 
     def measure(self, units: Units) -> None:
         """Count the rows that will be deleted or changed unread."""
@@ -141,7 +184,8 @@ class Collector:
         """The parents that must stay, each with what keeps it."""
         kept: dict[Key, str] = {}
         for guard in self.guards:
-            keys = kept_by(self.store, guard, list(units.rows.get(guard.table, ())))
+            rows = () if guard.only_changes_of else units.rows.get(guard.table, ())
+            keys = kept_by(self.store, guard, list(rows))
             kept |= dict.fromkeys(units.owners((guard.table, key) for key in keys), guard.label)
         for edge in self.plan.graph.edges:
             if edge.protects:
@@ -179,9 +223,9 @@ class Collector:
 
     def _locked(self, units: Units) -> set[Key]:
         """The parents whose units have a row that someone else has locked."""
-        stuck: set[Key] = set()
+        stuck = {key for edge, row in units.locked for key in self._owners_of(units, edge, [row])}
         for edge in self.plan.graph.edges:
-            if not edge.protects:
+            if not (edge.protects or edge.referrers):
                 match, key = units.references(edge), self.store.key(edge.child)
                 ours = set(self.store.read(match, [*key, *edge.columns], Lock.OR_SKIP))
                 theirs = set(self.store.read(match, [*key, *edge.columns])) - ours
@@ -193,7 +237,13 @@ class Collector:
 
     def _frozen_through(self, units: Units, edge: Edge) -> dict[Key, str]:
         """The parents whose going would change a row that must stay as it is."""
-        guards = [guard for guard in self.guards if guard.freezes and guard.table == edge.child]
+        guards = [
+            guard
+            for guard in self.guards
+            if guard.freezes
+            and guard.table == edge.child
+            and guard.only_changes_of in {None, edge.field}
+        ]
         if not guards:
             return {}
         # Under OR_SKIP, `_locked` has taken the locks, and a read that skips would miss rows.
@@ -240,6 +290,8 @@ class Collector:
             or table in graph.protectors
             or table in self.plan.receivers
             or any(graph.edges_from(table))
+            or table in self.tables_read
+            or any(table in {edge.parent, edge.child} for edge in graph.referrers)
             or any(guard.table == table for guard in self.guards)
             or self.tracks(table)
         )
@@ -259,6 +311,9 @@ class Collector:
 
     def tracks(self, table: Table) -> bool:
         return self.dry_run is not None and self.dry_run.tracks(self.plan.alias, table)
+
+    def _is_gone(self, table: Table, key: Key) -> bool:
+        return not self._remaining(table, [key])
 
     def _remaining(self, table: Table, rows: list[Row]) -> list[Row]:
         if self.dry_run is None or not self.tracks(table):

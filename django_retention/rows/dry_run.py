@@ -16,7 +16,11 @@ class DryRunState:
         met = Counter(
             (plan.alias, table)
             for plan in plans
-            for table in (plan.graph.root, *(edge.child for edge in plan.graph.edges))
+            for table in (
+                plan.graph.root,
+                *(edge.child for edge in plan.graph.edges),
+                *(edge.child for edge in plan.graph.referrers),
+            )
         )
         losing = {(plan.alias, table) for plan in plans for table in plan.graph.tables}
         tracked = {place for place in losing if met[place] > 1}

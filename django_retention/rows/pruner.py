@@ -11,13 +11,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from threading import Event
+from typing import Any
 
 from django.utils.translation import gettext as _
 
 from django_retention.config.policies import LARGEST_BATCH
-from django_retention.plan.expiry import undated_notice
+from django_retention.plan.expiry import too_few_days, too_few_days_notice, undated_notice
+from django_retention.plan.history_copies import history_notices
 from django_retention.plan.plans import Plan
-from django_retention.rows import actions
+from django_retention.rows import actions, anonymize
 from django_retention.rows.base import Batch, FailedAfterCommit, Pruner, SearchResult, Setup
 from django_retention.rows.collector import Collector
 from django_retention.rows.finder import Finder
@@ -52,6 +54,12 @@ class RowPruner(Pruner):
 
     def _actions(self) -> tuple[actions.DirectAction, actions.UnitAction]:
         plan, hooks = self.plan, self.setup.hooks
+        if plan.policy.anonymize and self.setup.dry_run:
+            return anonymize.DirectAnonymizeCount(plan, hooks), anonymize.LockedAnonymizeCount(
+                plan, hooks
+            )
+        if plan.policy.anonymize:
+            return anonymize.DirectAnonymize(plan, hooks), anonymize.LockedAnonymize(plan, hooks)
         if self.setup.dry_run:
             return actions.DirectCount(plan, hooks), actions.CascadeCount(plan, hooks)
         return actions.DirectDelete(plan, hooks), self.cascade_delete(plan, hooks)
@@ -81,6 +89,8 @@ class RowPruner(Pruner):
 
     def verify(self) -> None:
         self.notices += self.store.verify()
+        if self.setup.dry_run and (policy := self.plan.policy).anonymize:
+            self.notices += history_notices(policy.model, [each.name for each in policy.anonymize])
         self._look_for_undated(thoroughly=False)
 
     def is_idle(self) -> bool:
@@ -121,7 +131,24 @@ class RowPruner(Pruner):
 
     def share(self) -> Walk | None:
         # Overlapping share locks could keep the application's update of a related row waiting.
-        return None if self._collector.to_lock else self._finder.share(spans=self._is_direct)
+        # And two workers that each see the other's reference would both leave an orphan.
+        if self._collector.to_lock or self.plan.graph.referrers:
+            return None
+        return self._finder.share(spans=self._is_direct)
+
+    def kept(self) -> Iterator[Any]:
+        """The primary keys of the expired rows that would stay."""
+        self.refresh_holds()
+        store, root, walk = self.store, self.plan.graph.root, Walk(indexed=self.store.indexed)
+        while (self._collector.guards or self.plan.graph.protectors) and not walk.ended:
+            _free, kept = self._collector.screen(walk.next_keys(store, store.most_loaded(root)))
+            yield from self._primary_keys(list(kept))
+
+    def _primary_keys(self, keys: list[Key]) -> list[Any]:
+        if not keys:
+            return []
+        match = self.store.by_key(self.plan.graph.root, keys)
+        return list(self.store.queryset(self.plan.policy.model, match).values_list("pk", flat=True))
 
     def find_batch(self, limit: int) -> SearchResult:
         self.refresh_holds()
@@ -134,6 +161,8 @@ class RowPruner(Pruner):
         if result in {SearchResult.FINISHED, SearchResult.LOCKED}:
             # Only now is the search short, since the old rows that it would pass over are gone.
             self._look_for_undated(thoroughly=True)
+            if (policy := self.plan.policy).row_ages and self.store.exists(too_few_days(policy)):
+                self.notices.append(too_few_days_notice(policy))
         return result
 
     def run_batch(self, limit: int, allowance: int | None) -> Batch:
@@ -155,7 +184,8 @@ class RowPruner(Pruner):
 
     def _note(self, outcome: actions.Outcome) -> None:
         self._finder.note(
-            done=outcome.batch.parents,
+            # A value that the database alters as it stores it would be found in every pass.
+            done=outcome.batch.deleted.total(),
             skipped=outcome.kept,
             locked=outcome.locked,
             missed=outcome.missed,
@@ -181,7 +211,7 @@ class RowPruner(Pruner):
             self._parents_that_fit = max(len(rows) // (4 if isinstance(error, TooMany) else 2), 1)
             self._finder.give_back(rows)
         elif isinstance(error, Referenced):
-            self._finder.note(skipped=[_("a foreign key in the database")])
+            self._finder.note(skipped=[_("a constraint in the database")])
         else:
             self._finder.note(locked=1)
         if isinstance(error, Busy):
@@ -202,9 +232,8 @@ class RowPruner(Pruner):
         self._finder.note(skipped=[label])
         if len(self._finder.passed_over) <= MOST_NAMED:
             root, cause = self.plan.graph.root, str(error).partition("\n")[0]
-            found = self.store.queryset(self.plan.policy.model, self.store.by_key(root, rows))
             message = _("%(model)s %(key)s stays, since deleting it exceeds a limit: %(error)s")
-            for key in found.values_list("pk", flat=True):
+            for key in self._primary_keys(rows):
                 self.notices.append(message % {"model": root.label, "key": key, "error": cause})
 
     def _look_for_undated(self, *, thoroughly: bool) -> None:

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from threading import Event
 from typing import Any
 
-from django.db.models import Model, QuerySet
+from django.db.models import Model, Q, QuerySet
 
 from django_retention.plan.graph import Edge, Table
 from django_retention.plan.guards import Guard
@@ -54,7 +54,7 @@ class Busy(Exception):  # noqa: N818
 
 
 class Referenced(Exception):  # noqa: N818
-    """A foreign key in the database forbade a delete."""
+    """A constraint in the database forbade a delete or a change."""
 
 
 class NotAsFound(Exception):  # noqa: N818
@@ -75,6 +75,7 @@ class Store(ABC):
     self_contained: bool  # whether "expired" reads nothing but the row itself
     defers_constraints: bool
     deletes_spans = True  # which takes a cheap way to undo one that has grown too large
+    indexes_pending = False  # whether an index holds just the rows that are yet to be anonymised
     dry_run: bool
 
     @property
@@ -146,6 +147,18 @@ class Store(ABC):
     def commit_delete(self, rows: Span | Sequence[Key], limit: int) -> int:
         """`delete_expired` as a transaction of its own, not durable, of at most `limit` rows."""
         return self.delete_expired(rows)  # right for a store that takes only keys
+
+    def anonymize_expired(self, rows: Span | Sequence[Key]) -> int:
+        """As `delete_expired`, giving them the rule's new values."""
+        raise NotImplementedError
+
+    def anonymize(self, keys: Sequence[Key]) -> int:
+        """For rows that are locked and known to be due. A constraint raises `Referenced`."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def exists(self, condition: Q) -> bool:
+        """Whether an old row of the rule matches."""
 
     @abstractmethod
     def expired(self, keys: Sequence[Key]) -> list[Key]: ...

@@ -25,6 +25,7 @@ class Units:
         self.found: defaultdict[Edge, list[Row]] = defaultdict(list)
         self.unread: Counter[Edge] = Counter()
         self.parents: list[Key] = []
+        self.locked: list[tuple[Edge, Row]] = []  # orphans that someone else has locked
         self.bytes = 0  # of the rows that are loaded for receivers
         self._referred: dict[Edge, dict[Row, list[Node]]] = {}
 
@@ -34,7 +35,10 @@ class Units:
 
     def columns(self, table: Table) -> tuple[str, ...]:
         """What is read of a row: its key, then all that others refer to."""
-        referred = (name for edge in self.graph.edges_from(table) for name in edge.parent_columns)
+        edges = (
+            edge for edge in (*self.graph.edges, *self.graph.referrers) if edge.parent == table
+        )
+        referred = (name for edge in edges for name in edge.parent_columns)
         return tuple(dict.fromkeys([*self.store.key(table), *referred]))
 
     def add(self, table: Table, rows: Iterable[Row]) -> list[Row]:

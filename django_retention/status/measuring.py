@@ -156,7 +156,7 @@ class Measurer:
 
 def unmeasured(policy: Policy) -> Measurement:
     unknown = None if policy.strategy == "ttl" else False
-    return Measurement(cutoff=current_time() - policy.max_age, self_pruning=unknown)
+    return Measurement(cutoff=policy.cutoff(current_time()), self_pruning=unknown)
 
 
 def describe(error: BaseException) -> str:

@@ -16,7 +16,7 @@ from django_retention.compat import relations_to
 from django_retention.config.anchors import value_field
 from django_retention.config.errors import ConfigError, ConfigErrors
 from django_retention.config.names import fold
-from django_retention.config.policies import parse_policies
+from django_retention.config.parsing import parse_policies
 from django_retention.config.registry import declarations
 from django_retention.config.tables import concrete, find_tables
 from django_retention.plan.edges import table_of

@@ -14,7 +14,8 @@ from django.utils.translation import gettext as _
 from django_retention.backends import backend_for
 from django_retention.backends.inspector import Size
 from django_retention.config.errors import ConfigErrors
-from django_retention.config.policies import Policy, parse_policies
+from django_retention.config.parsing import parse_policies
+from django_retention.config.policies import Policy
 from django_retention.config.tables import concrete
 from django_retention.plan.relations import unit_tables
 from django_retention.status.measuring import Limits, describe, measure_tables

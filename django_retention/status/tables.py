@@ -9,7 +9,6 @@ from django.db.models import TextChoices
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from django_retention.config.durations import format_duration
 from django_retention.config.policies import Policy
 from django_retention.config.targets import is_sharded
 from django_retention.history.db import seconds_of
@@ -154,7 +153,7 @@ class TableStatus:
             "database": policy.alias,
             "schema": measured.target.schema if measured.target else None,
             "state": self.state.value,
-            "max_age": format_duration(policy.max_age),
+            "max_age": policy.age_text,
             "strategy": policy.strategy,
             "archive": policy.archive,
             "keep_last": policy.stated.get("keep_last"),

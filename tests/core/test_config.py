@@ -18,7 +18,7 @@ from django_retention import prune, register, reserve
 from django_retention.checks import check_start_up
 from django_retention.config.errors import Code, ConfigErrors
 from django_retention.config.options import ARGUMENT_READERS
-from django_retention.config.policies import READERS
+from django_retention.config.parsing import READERS
 from django_retention.config.settings import read_options, read_policies, standing_policies
 from tests.core.helpers import fill, left, policy
 from tests.testapp import models as m

@@ -120,7 +120,9 @@ def test_every_path_respects_the_limit_on_variables():
     fill(m.Trace, 1500)
     for job in fill(m.Job, 1500)[::2]:
         m.Step.objects.create(job=job)
-    Hold.objects.create(model="testapp.Job", match={"n__in": list(range(700))}, reason="Audit")
+    Hold.objects.create(
+        model="testapp.Job", match={"n__in": [*range(700), *range(-300, 0)]}, reason="Audit"
+    )
     traces = policy(m.Trace, cascade=labels(m.Segment), filter={"n__in": list(range(800))})
     jobs = policy(m.Job, cascade=labels(m.Step, m.Line), keep_last={"count": 1, "per": ["owner"]})
     usual = connection.connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)

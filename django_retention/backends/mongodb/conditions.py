@@ -17,6 +17,7 @@ from django_retention.config.errors import Code, ConfigError
 from django_retention.config.policies import Policy
 from django_retention.config.tables import concrete
 from django_retention.plan.edges import column_of
+from django_retention.plan.lookups import NotTrue
 
 NOTHING: Document = {"_id": {"$in": []}}
 COMPARISONS = {"exact": "$eq", "gt": "$gt", "gte": "$gte", "lt": "$lt", "lte": "$lte"}
@@ -75,6 +76,8 @@ class _Translator:
     def node(self, node: Any) -> Document:
         if isinstance(node, NothingNode):
             return NOTHING
+        if isinstance(node, NotTrue):
+            return {"$nor": [self.node(node.lhs)]}
         if not isinstance(node, WhereNode):
             return self._lookup(node)
         if node.connector not in {"AND", "OR"}:

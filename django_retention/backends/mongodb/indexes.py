@@ -16,6 +16,7 @@ from django_retention.backends.mongodb.server import Document, Server, translati
 from django_retention.compat import names_digest
 from django_retention.config.durations import format_duration
 from django_retention.config.policies import Policy
+from django_retention.plan.expiry import current_time
 
 TTL_PREFIX = "retention_ttl_"
 BAD_VALUE = 2
@@ -109,6 +110,8 @@ def change_age(collection: Any, name: str, seconds: int) -> bool:
 def rival_ttl_notices(server: Server, policy: Policy) -> list[str]:
     """Someone else's TTL indexes, where they delete what the policy would keep."""
     declared = policy.declaration
+    now = current_time()
+    kept = now - policy.cutoff(now)
     selective = policy.filter or declared.filter or declared.protect
     message = _(
         "The TTL index `%(index)s` deletes documents %(age)s after their `%(field)s`, "
@@ -119,5 +122,5 @@ def rival_ttl_notices(server: Server, policy: Policy) -> list[str]:
         % {"index": index["name"], "age": format_duration(age), "field": next(iter(index["key"]))}
         for index in server.indexes(policy.model._meta.db_table)
         if "expireAfterSeconds" in index and not index["name"].startswith(TTL_PREFIX)
-        if (age := timedelta(seconds=index["expireAfterSeconds"])) < policy.max_age or selective
+        if (age := timedelta(seconds=index["expireAfterSeconds"])) < kept or selective
     ]

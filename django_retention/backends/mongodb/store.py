@@ -75,6 +75,16 @@ class MongoStore(Documents):
         )
 
     def verify(self) -> list[str]:
+        policy = self.plan.policy
+        if (
+            policy.anonymize
+            or policy.orphans
+            or policy.row_ages
+            or policy.cap
+            or not policy.has_own_anchor
+        ):
+            message = _("MongoDB cannot carry out this rule.")
+            raise ConfigError(Code.DATABASE, message, _("Use one age and one anchor."))
         if not self.server.collections(self.root.name):
             message = _("The collection `%(name)s` does not exist in `%(database)s`.")
             names = {"database": self.server.database.name, "name": self.root.name}
@@ -100,6 +110,12 @@ class MongoStore(Documents):
     def has_undated(self) -> bool:
         expiry = self.plan.expiry
         return self._first(self._translate(expiry.undated & expiry.filter)) is not None
+
+    def exists(self, condition: Q) -> bool:
+        return (
+            self._first(all_of(self._old, self._translate(self.plan.expiry.filter & condition)))
+            is not None
+        )
 
     def is_idle(self) -> bool:
         return self.indexed and not self._newest and not self._first(self._old)

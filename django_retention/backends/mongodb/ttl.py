@@ -14,7 +14,6 @@ from django_retention.backends.mongodb.conditions import all_of, anchor_column, 
 from django_retention.backends.mongodb.server import Document
 from django_retention.backends.mongodb.store import MongoStore
 from django_retention.compat import names_digest
-from django_retention.config.durations import format_duration
 from django_retention.config.errors import Code, ConfigError, listing
 from django_retention.config.policies import Policy
 from django_retention.plan.expiry import (
@@ -35,7 +34,7 @@ PARTIAL_OPERATORS = {"$and", "$or", "$eq", "$in", "$gt", "$gte", "$lt", "$lte", 
 # Any other option asks for something to happen with each delete.
 OPTIONS = {
     *("max_age", "anchor", "epoch", "filter", "cascade", "database", "strategy"),
-    *("batch_size", "signals", "create_index", "bypass_delete"),
+    *("batch_size", "signals", "create_index", "bypass_delete", "name", "reason"),
 }
 
 
@@ -86,7 +85,7 @@ class TtlIndex:
         anchor = anchor_column(policy, connection)
         # Always partial, so that it can stand beside an ordinary index on the same field.
         partial = all_of({anchor: {"$type": "date"}}, _real_dates(plan, anchor), condition)
-        return cls(anchor, partial, math.ceil(policy.max_age.total_seconds()))
+        return cls(anchor, partial, math.ceil(_age(policy).total_seconds()))
 
 
 def _real_dates(plan: Plan, anchor: str) -> Document:
@@ -102,6 +101,12 @@ def refusal(cause: str) -> ConfigError:
     return ConfigError(Code.STRATEGY, message, _('Use "strategy": "rows".'))
 
 
+def _age(policy: Policy) -> timedelta:
+    if not (policy.max_age and policy.max_age.is_fixed):
+        raise refusal(_("its age is a fixed number of seconds"))
+    return policy.max_age.duration
+
+
 def _check_options(policy: Policy) -> None:
     if others := [name for name, value in policy.stated.items() if value and name not in OPTIONS]:
         raise refusal(_("it would ignore %s") % listing(others))
@@ -114,7 +119,7 @@ def _check_options(policy: Policy) -> None:
         for each in (policy.filter, policy.declaration.filter)
     ):
         raise refusal(_("it cannot call the filter's function each time it deletes"))
-    if policy.max_age > timedelta(seconds=LONGEST_SECONDS):
+    if _age(policy) > timedelta(seconds=LONGEST_SECONDS):
         raise refusal(_("its age is 68 years at most"))
 
 
@@ -160,7 +165,7 @@ class TtlPruner(RowPruner):
             message = _("The TTL index `%(index)s` was created.")
         else:
             return False
-        names = {"index": self.index.name, "age": format_duration(self.plan.policy.max_age)}
+        names = {"index": self.index.name, "age": self.plan.policy.age_text}
         sequel = _("MongoDB deletes documents older than %(age)s by itself; they are not counted.")
         self.notices.append(f"{message % names} {sequel % names}")
         return True

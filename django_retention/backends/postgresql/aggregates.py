@@ -6,7 +6,7 @@ from django_retention.backends.postgresql.catalogue import regclass
 from django_retention.backends.sql.dialect import Dialect, Sql
 from django_retention.config.durations import format_duration
 from django_retention.config.errors import Code, ConfigError
-from django_retention.plan.expiry import EPOCH_UNITS
+from django_retention.plan.expiry import PER_SECOND
 from django_retention.plan.graph import Table
 from django_retention.plan.plans import Plan
 
@@ -30,14 +30,15 @@ ORDER BY 1 LIMIT 1
 def check_refresh_windows(dialect: Dialect, plan: Plan, table: Table) -> None:
     """A refresh erases the buckets whose rows are gone, whether by a drop or by a delete."""
     policy = plan.policy
-    in_units = policy.max_age // EPOCH_UNITS[policy.epoch] if policy.epoch else None
-    params = [*regclass(dialect, table), f"{policy.max_age.total_seconds()} seconds", in_units]
+    seconds = (plan.now - plan.expiry.cutoff).total_seconds()
+    in_units = int(seconds * PER_SECOND[policy.epoch]) if policy.epoch else None
+    params = [*regclass(dialect, table), f"{seconds} seconds", in_units]
     for view, offset in dialect.query(Sql(REACHING_FURTHER, params)):
         message = _(
             "The continuous aggregate %(view)s is refreshed over rows of %(table)s that are older "
             "than %(age)s (its start_offset is %(offset)s), so it would lose their totals."
         )
-        age = format_duration(policy.max_age)
+        age = format_duration(plan.now - plan.expiry.cutoff)
         names = {"view": view, "table": table.name, "age": age, "offset": offset or "NULL"}
         hint = _("Give its refresh policy a start_offset of %(age)s or less, or raise `max_age`.")
         raise ConfigError(Code.STRATEGY, message % names, hint % names)

@@ -105,12 +105,15 @@ class PostgreSQL(SqlBackend):
 
     def check_plan(self, plan: Plan) -> None:
         graph = plan.graph
-        read = {*(edge.child for edge in graph.edges), *map(table_of, models_of(plan.guards))}
+        read = {
+            *(edge.child for edge in (*graph.edges, *graph.referrers)),
+            *map(table_of, models_of(plan.guards)),
+        }
         if others := read.difference(graph.tables):
             row_security.check_tables(self, others)
         for table in graph.tables:
             self.check_visible(table)
-            if self.shape(table).is_hypertable:
+            if self.shape(table).is_hypertable and not plan.policy.anonymize:
                 aggregates.check_refresh_windows(self, plan, table)
 
     def check_visible(self, table: Table) -> None:
@@ -248,6 +251,20 @@ class PostgreSQL(SqlBackend):
 
     def index_statements(self, table: Table, columns: Sequence[str]) -> list[str]:
         return indexes.index_statements(self, table, columns)
+
+    def can_index_part_of(self, table: Table) -> bool:
+        return not self.shape(table).has_children
+
+    def has_index_named(self, table: Table, name: str) -> bool:
+        return any(valid for _name, valid in catalogue.indexes_named(self, table, name))
+
+    def partial_index_statements(self, table: Table, name: str, definition: str) -> list[str]:
+        broken = catalogue.indexes_named(self, table, name)
+        target = f"{self.connection.ops.quote_name(table.name)} {definition}"
+        return [
+            *(f"DROP INDEX CONCURRENTLY IF EXISTS {qualified}" for qualified, _valid in broken),
+            f"CREATE INDEX CONCURRENTLY {catalogue.quoted(name)} ON {target}",
+        ]
 
     def build_index(self, statement: str, cancel: Event) -> None:
         indexes.build_index(self, statement, cancel)

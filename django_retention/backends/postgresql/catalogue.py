@@ -68,6 +68,10 @@ WHERE c.oid = ANY(ARRAY(SELECT oid FROM family)) AND relkind = 'r'
   AND NOT (%s AND c.oid = to_regclass(%s)) ORDER BY c.oid
 """
 
+INDEX_NAMED = """
+SELECT indexrelid::regclass::text, indisvalid FROM pg_index JOIN pg_class i ON i.oid = indexrelid
+WHERE indrelid = to_regclass(%s) AND relname = %s
+"""
 IS_VIEW = "SELECT FROM pg_class WHERE oid = to_regclass(%s) AND relkind IN ('v', 'm')"
 
 # Not to_regclass, which fails on a schema that the role may not use.
@@ -118,6 +122,11 @@ def regclass(dialect: Dialect, table: Table) -> list[str]:
 
 def is_hypertable(dialect: Dialect, table: Table) -> bool:
     return cast("PostgreSQL", dialect).shape(table).is_hypertable
+
+
+def indexes_named(dialect: Dialect, table: Table, name: str) -> list[tuple[str, bool]]:
+    """At most one, with whether it is valid."""
+    return dialect.query(Sql(INDEX_NAMED, [*regclass(dialect, table), name]))
 
 
 def is_view(dialect: Dialect, table: Table) -> bool:

@@ -56,7 +56,7 @@ class PostgreSQLStore(SqlStore):
 
     def in_storage_order(self) -> Store:
         store = StorageOrderStore(self.dialect, self.plan)
-        store.indexed = self.indexed
+        store.indexed, store.indexes_pending = self.indexed, self.indexes_pending
         return store
 
 

@@ -46,7 +46,8 @@ class CascadeCheck(ABC):
         if version != self.proven:
             for table in self.graph.tables:
                 for constraint in self.dialect.foreign_keys(table):
-                    known = any(describes(edge, table, constraint) for edge in self.graph.edges)
+                    edges = (*self.graph.edges, *self.graph.referrers)
+                    known = any(describes(edge, table, constraint) for edge in edges)
                     if not known and constraint.rule not in FORBIDDING:
                         raise added_refusal(table, constraint)
             self.proven = version

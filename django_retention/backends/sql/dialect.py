@@ -53,6 +53,7 @@ def ordering_index(
 
 class Dialect(Backend):
     most_params = 30_000
+    fewest_values = 100  # in a statement, even past `most_params`, where that is only our limit
     has_row_locks = True
     cascade_check: type[CascadeCheck]
 
@@ -123,6 +124,16 @@ class Dialect(Backend):
     def index_name(self, table: str, columns: Sequence[str]) -> str:
         tail = "".join(char for char in table if char.isascii() and (char.isalnum() or char == "_"))
         return f"{INDEX_PREFIX}{tail[-40:]}_{names_digest(table, *columns, length=10)}"
+
+    def can_index_part_of(self, table: Table) -> bool:
+        """If so, it has the next two methods."""
+        return False
+
+    def has_index_named(self, table: Table, name: str) -> bool:
+        raise NotImplementedError
+
+    def partial_index_statements(self, table: Table, name: str, definition: str) -> list[str]:
+        raise NotImplementedError
 
     def index_columns(self, columns: Sequence[str]) -> str:
         quote = self.connection.ops.quote_name

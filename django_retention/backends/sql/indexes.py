@@ -33,7 +33,10 @@ def ensure_index(dialect: Dialect, index: Index, cancel: Event) -> list[str]:
     """A notice, if it is still missing afterwards."""
     if dialect.has_index(*index):
         return []
-    statements = dialect.index_statements(*index)
+    return build(dialect, index[0], dialect.index_statements(*index), cancel)
+
+
+def build(dialect: Dialect, table: Table, statements: list[str], cancel: Event) -> list[str]:
     try:
         while statements:
             if cancel.is_set():
@@ -46,7 +49,7 @@ def ensure_index(dialect: Dialect, index: Index, cancel: Event) -> list[str]:
             "To build it, run: %(sql)s;"
         )
         cause = str(error).partition("\n")[0]
-        return [message % {"table": index[0].name, "cause": cause, "sql": "; ".join(statements)}]
+        return [message % {"table": table.name, "cause": cause, "sql": "; ".join(statements)}]
     return []
 
 

@@ -1,31 +1,37 @@
 """The half of a SQL store that finds expired rows and deletes them in one statement."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from threading import Event
 from typing import Any
 
+from django.db import IntegrityError
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils.translation import gettext as _
 
+from django_retention.backends.pinning import on_target
 from django_retention.backends.sql.dialect import Dialect, Sql
 from django_retention.backends.sql.indexes import (
     Index,
     anchor_index,
+    build,
     companion_indexes,
     ensure_index,
 )
+from django_retention.backends.sql.pending import PendingIndex
 from django_retention.backends.sql.ranking import Newest
 from django_retention.backends.sql.selection import Selection
 from django_retention.backends.sql.tables import SqlTables
 from django_retention.config.anchors import value_field
 from django_retention.config.errors import Code, ConfigError, listing
+from django_retention.plan.conditions import new_values
 from django_retention.plan.expiry import misfit_refusal
 from django_retention.plan.guards import Guard, KeepLast, NotDue
 from django_retention.plan.listed import Listed
+from django_retention.plan.lookups import not_true
 from django_retention.plan.plans import Plan
-from django_retention.rows.store import Estimate, Key, Row, Span
+from django_retention.rows.store import Estimate, Key, Referenced, Row, Span
 
 COUNTED_EXACTLY = 10_000
 
@@ -43,6 +49,11 @@ class SqlStore(SqlTables):
         self._expired = self._selection(plan.expiry.condition)
         self._anchor = self._expired.anchor
         self._where = self._expired.where
+        self._scanned = (
+            self._selection(plan.expiry.condition & plan.expiry.scan)
+            if plan.expiry.scan
+            else self._expired
+        )
         self.self_contained = self._expired.self_contained
         self._guards: dict[Guard, Selection] = {}
         self._newest = {g: self.ranking(g) for g in plan.rankings}
@@ -56,12 +67,13 @@ class SqlStore(SqlTables):
         self._check_keys_stay_put()
         self.dialect.check_plan(self.plan)
         self._check_reads(self._expired)
-        self.indexed = self.dialect.has_index(*anchor_index(self.plan))
+        self.indexed = self.plan.walks_anchor and self.dialect.has_index(*anchor_index(self.plan))
+        self.indexes_pending = bool(self._pending and self._pending.exists())
         for misfit in self.plan.expiry.misfits:
             selection = self._selection(misfit & self.plan.expiry.filter)
             if rows := self._in_order(selection, [self._anchor], selection.where, "LIMIT 1"):
                 raise misfit_refusal(self.plan.policy, rows[0][0])
-        return self._trigger_notices() if self.dry_run else []
+        return self._trigger_notices() if self.dry_run and not self.plan.policy.anonymize else []
 
     def _trigger_notices(self) -> list[str]:
         message = _(
@@ -95,20 +107,27 @@ class SqlStore(SqlTables):
     def is_idle(self) -> bool:
         if not (self.indexed and all(self.dialect.has_index(*i) for i in self._other_indexes())):
             return False
-        old = self._selection(self.plan.expiry.age) if self.plan.expiry.filter else self._expired
+        if self._pending and not self.indexes_pending:
+            return False
+        expiry = self.plan.expiry
+        quick = expiry.age & expiry.also if self.plan.policy.anonymize else expiry.age
+        old = self._selection(quick) if self._is_sparse else self._expired
         return not self._in_order(old, ["1"], old.where, "LIMIT 1")
 
     def ensure_indexes(self, cancel: Event) -> list[str]:
-        notices = (
-            [] if self.indexed else ensure_index(self.dialect, anchor_index(self.plan), cancel)
-        )
-        self.indexed = not notices
+        notices = []
+        if self.plan.walks_anchor and not self.indexed:
+            notices = ensure_index(self.dialect, anchor_index(self.plan), cancel)
+            self.indexed = not notices
+        if self._pending and not self.indexes_pending:
+            notices += build(self.dialect, self.root, self._pending.statements(), cancel)
+            self.indexes_pending = self._pending.exists()
         for index in self._other_indexes():
             notices += ensure_index(self.dialect, index, cancel)
         return notices
 
     def estimate(self) -> Estimate:
-        source = self._expired.source(self._where)
+        source = self._scanned.source()
         guess = self.dialect.guess_rows
         if self.indexed:
             old = self._selection(self.plan.expiry.age)
@@ -116,14 +135,14 @@ class SqlStore(SqlTables):
             counting = Sql(f"SELECT COUNT(*) FROM ({first.text}) found", first.params)
             counted = self.dialect.query(counting, in_index_order=True)[0][0]
             few = counted <= COUNTED_EXACTLY
-            if few and not (counted and self.plan.expiry.filter):
+            if few and not (counted and self._is_sparse):
                 return Estimate(rows=counted, exact=True)
         else:
             few = guess(self.root, Sql(self.dialect.quote(self.root.name))) < COUNTED_EXACTLY
         if few:
-            rows = self.dialect.query(self._expired.select(["COUNT(*)"], self._where))
+            rows = self.dialect.query(self._scanned.select(["COUNT(*)"]))
             return Estimate(rows=rows[0][0], exact=True)
-        floor = COUNTED_EXACTLY if self.indexed and not self.plan.expiry.filter else 0
+        floor = COUNTED_EXACTLY if self.indexed and not self._is_sparse else 0
         return Estimate(rows=max(guess(self.root, source), floor), exact=False)
 
     def anchor_at(self, lower: Any | None, offset: int, *, inclusive: bool = True) -> Any | None:
@@ -144,11 +163,12 @@ class SqlStore(SqlTables):
 
     def scan_by_key(self, anchor: Any | None, after: Key | None, limit: int) -> list[Key]:
         key = ", ".join(self.dialect.column(self.root, name) for name in self.key(self.root))
-        where = self._where if anchor is None else self._anchored("=", anchor) & self._where
+        where = self._scanned.where
+        where = where if anchor is None else self._anchored("=", anchor) & where
         if after is not None:
             where &= Sql(f"({key}) > ({', '.join(['%s'] * len(after))})", after)
         tail = f" ORDER BY {key} LIMIT {limit}"
-        return self.dialect.query(self._expired.select(self._key_outputs(), where, tail))
+        return self.dialect.query(self._scanned.select(self._key_outputs(), where, tail))
 
     def count_span(self, span: Span) -> int:
         statement = self._expired.select(["COUNT(*)"], self._within(span))
@@ -163,10 +183,39 @@ class SqlStore(SqlTables):
 
     @contextmanager
     def transaction(self, *, durable: bool) -> Iterator[None]:
-        self.cascade_check.before_batch()
+        if deletes := not self.plan.policy.anonymize:
+            self.cascade_check.before_batch()
         with super().transaction(durable=durable):
             yield
-            self.cascade_check.before_commit()
+            if deletes:
+                self.cascade_check.before_commit()
+
+    def anonymize_expired(self, rows: Span | Sequence[Key]) -> int:
+        return self._anonymize(self.expired_among(rows)[1])
+
+    def anonymize(self, keys: Sequence[Key]) -> int:
+        reserved = 12 * len(self.plan.policy.anonymize)
+        return self._anonymize(self.conditions(self.by_key(self.root, keys), reserved=reserved))
+
+    def _anonymize(self, conditions: Iterable[Sql]) -> int:
+        model, values = self.plan.policy.model, new_values(self.plan.policy, self.connection)
+        try:
+            with self.translating_errors(), on_target(self.connection):
+                return sum(self._matching(model, where).update(**values) for where in conditions)
+        except IntegrityError as error:
+            raise Referenced(str(error)) from error
+
+    def exists(self, condition: Q) -> bool:
+        found = self._selection(self.plan.expiry.age & self.plan.expiry.filter & condition)
+        return bool(self.dialect.query(found.select(["1"], tail=" LIMIT 1")))
+
+    @property
+    def _is_sparse(self) -> bool:
+        return bool(self.plan.expiry.filter or self.plan.expiry.also)
+
+    @cached_property
+    def _pending(self) -> PendingIndex | None:
+        return PendingIndex.of(self.dialect, self.plan)
 
     def _deletes(self, rows: Span | Sequence[Key]) -> list[Sql]:
         columns, conditions = self.expired_among(rows)
@@ -197,7 +246,7 @@ class SqlStore(SqlTables):
         if guard not in self._guards:
             condition = guard.condition
             if isinstance(guard, NotDue):
-                condition &= ~guard.expiry.age
+                condition &= not_true(guard.expiry.age & guard.expiry.also)
                 if guard.exempt:
                     model, theirs = guard.exempt
                     condition &= ~Q(Exists(QuerySet(model).filter(theirs, pk=OuterRef("pk"))))
@@ -232,7 +281,8 @@ class SqlStore(SqlTables):
 
     def _selection(self, condition: Any) -> Selection:
         policy = self.plan.policy
-        return Selection(self.connection, policy.model, condition, policy.anchor.name)
+        anchor = policy.anchor.name if policy.has_own_anchor else None
+        return Selection(self.connection, policy.model, condition, anchor)
 
     def _key_outputs(self) -> list[str]:
         return self.outputs(self.root, self.key(self.root))
@@ -256,7 +306,7 @@ class SqlStore(SqlTables):
     def _ordered(self, selection: Selection, outputs: Sequence[str], where: Sql, limit: str) -> Sql:
         # Left to choose, a planner may take another index and sort all that is left, every batch.
         table, (column,) = anchor_index(self.plan)
-        hint = (
-            self.dialect.order_hint(table, column, selection.pinned) if table == self.root else ""
-        )
+        hint = ""
+        if table == self.root and not self.indexes_pending:
+            hint = self.dialect.order_hint(table, column, selection.pinned)
         return selection.select(outputs, where, f" ORDER BY {self._anchor} {limit}", hint)

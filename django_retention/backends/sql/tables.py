@@ -14,7 +14,6 @@ from django_retention.plan.graph import Edge, Table
 from django_retention.rows.generic import generic_references, generic_referents
 from django_retention.rows.store import Lock, Match, Row, Store
 
-FEWEST_VALUES = 100
 NARROW = (
     models.BooleanField,
     models.DateField,
@@ -147,8 +146,7 @@ class SqlTables(Store):
         """
         self.dialect.check_visible(match.table)  # a new hold can bring in a table
         room = self.dialect.most_params - reserved - (len(also.params) if also else 0)
-        # A limit other than SQLite's is only ours, and very small pieces would be slow.
-        size = max(room // len(match.columns), FEWEST_VALUES)
+        size = max(room // len(match.columns), self.dialect.fewest_values)
         # A value in two pieces would find its rows twice.
         values = match.values if len(match.values) <= size else list(dict.fromkeys(match.values))
         for start in range(0, len(values), size):

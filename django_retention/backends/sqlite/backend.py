@@ -75,6 +75,7 @@ class SQLiteCascadeCheck(CascadeCheck):
 class SQLite(SqlBackend):
     cascade_check = SQLiteCascadeCheck
     has_row_locks = False
+    fewest_values = 1
     migration_wrapper = staticmethod(drop_our_index_first)
     store_class = SQLiteStore
 
@@ -181,6 +182,16 @@ class SQLite(SqlBackend):
         quote = self.connection.ops.quote_name
         name = quote(self.index_name(table.name, columns))
         return [f"CREATE INDEX {name} ON {quote(table.name)} {self.index_columns(columns)}"]
+
+    def can_index_part_of(self, table: Table) -> bool:
+        return True
+
+    def has_index_named(self, table: Table, name: str) -> bool:
+        return bool(self.query(Sql(KIND, [name])))
+
+    def partial_index_statements(self, table: Table, name: str, definition: str) -> list[str]:
+        quote = self.connection.ops.quote_name
+        return [f"CREATE INDEX {quote(name)} ON {quote(table.name)} {definition}"]
 
     def build_index(self, statement: str, cancel: Event) -> None:
         # The handler also lets Python run its signal handlers during the build.

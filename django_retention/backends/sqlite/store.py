@@ -45,6 +45,8 @@ class SQLiteStore(SqlStore):
 
     def _ends_with_undated(self) -> bool:
         """Text such as "never" or "31/12/2020" sorts after every date, and so does a blob."""
+        if not self.plan.policy.has_own_anchor:
+            return False
         table, (column,) = anchor_index(self.plan)
         last = f"SELECT max({self.dialect.column(table, column)}) AS anchor"
         statement = (

@@ -18,7 +18,8 @@ from django_retention.archive.states import Migrations
 from django_retention.archive.storage import ArchiveError, ArchiveStorage
 from django_retention.config.errors import ConfigErrors, listing
 from django_retention.config.names import fold
-from django_retention.config.policies import Policy, storage_alias
+from django_retention.config.parsing import storage_alias
+from django_retention.config.policies import Policy
 from django_retention.config.settings import read_policies
 from django_retention.config.tables import concrete, find_labelled, find_tables
 from django_retention.history.places import inside_tenant

@@ -1,0 +1,60 @@
+import random
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from django_retention import prune
+from django_retention.plan import caps
+from tests.core.helpers import after_each_batch, ago, fill, left, once
+from tests.rules.helpers import foretold, hold
+from tests.rules.models import Entry
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+def capped(count, per=(), **options):
+    cap = {"count": count, "per": per}
+    return {"rules": {"Entry": {"anchor": "at", "cap": cap, **options}}}
+
+
+@pytest.mark.parametrize("ranked_again", [0, 1000])
+@pytest.mark.parametrize("per", [[], ["level"]], ids=str)
+@pytest.mark.parametrize("age", [None, 5, 17])
+def test_rows_beyond_the_newest_go_whatever_their_age(monkeypatch, ranked_again, per, age):
+    monkeypatch.setattr(caps, "MOST_RANKED_AGAIN", ranked_again)
+    rng = random.Random(age)
+    moments = [None, *(ago(days, hours=1) for days in range(-1, 20))]
+    Entry.objects.bulk_create(
+        Entry(n=n, at=rng.choice(moments), level=rng.choice(["a", "b", None])) for n in range(150)
+    )
+    places, doomed = {}, set()
+    for row in Entry.objects.filter(at__isnull=False, n__gte=10).order_by("-at", "-pk"):
+        place = places[row.level if per else 0] = places.get(row.level if per else 0, 0) + 1
+        if place > 30 or (age and row.at < ago(age)):
+            doomed.add(row.n)
+    options = {"max_age": f"{age}d"} if age else {}
+    (result,) = foretold(retention=capped(30, per, filter={"n__gte": 10}, batch_size=7, **options))
+    assert (left(Entry), result.skipped) == (sorted(set(range(150)) - doomed), 0)
+
+
+def test_a_hold_wins():
+    rows = fill(Entry, 5)
+    hold(Entry, n=0)
+    (result,) = foretold(retention=capped(2))
+    assert (left(Entry), result.skipped, result.cutoff) == ([0, 3, 4], 1, rows[3].at)
+
+
+def test_a_row_that_comes_within_the_cap_during_the_call_stays():
+    fill(Entry, 5)
+    with after_each_batch(once(Entry.objects.filter(n=4).delete)):
+        prune(retention=capped(2, batch_size=1))
+    assert left(Entry) == [2, 3]
+
+
+def test_under_the_cap_the_keys_alone_prove_it():
+    fill(Entry, 5)
+    with CaptureQueriesContext(connection) as queries:
+        assert prune(retention=capped(5))[0].done
+    assert not [each for each in queries if "OFFSET" in each["sql"]]
+    assert len(left(Entry)) == 5
