@@ -54,7 +54,7 @@ class Proposal:
     note: str | None = None  # why there is none
 
 
-def propose(model: type[Model] | None, alias: str) -> Proposal:
+def propose(model: type[Model] | None, *aliases: str) -> Proposal:
     if model is None:
         return Proposal(note=_("No model describes it. `manage.py inspectdb` writes one."))
     if model._meta.label_lower == settings.AUTH_USER_MODEL.lower():
@@ -62,12 +62,12 @@ def propose(model: type[Model] | None, alias: str) -> Proposal:
     if model._meta.auto_created:
         return Proposal(note=_("Its many-to-many links go with the rows that they link."))
     try:
-        return _propose(model, alias)
+        return _propose(model, aliases)
     except ConfigError as refusal:
         return Proposal(note=refusal.message)
 
 
-def _propose(model: type[Model], alias: str) -> Proposal:
+def _propose(model: type[Model], aliases: tuple[str, ...]) -> Proposal:
     # Later keys of a table name rows that are kept unless one asks, such as suspended runs.
     declared = next((each for each in declarations.values() if concrete(each.model) is model), None)
     table = declared or find_tables(model._meta.app_label, model.__name__)[0]
@@ -75,8 +75,8 @@ def _propose(model: type[Model], alias: str) -> Proposal:
     if anchor is None:
         return Proposal(note=_no_anchor(model))
     options: dict[str, Any] = {"max_age": FIRST_AGE} | ({} if declared else {"anchor": anchor})
-    if alias != router.db_for_write(model):
-        options["database"] = alias
+    if aliases != (router.db_for_write(model),):
+        options["database"] = list(aliases) if len(aliases) > 1 else aliases[0]
     retention = {table.domain: {table.key: options}}
     graphs = list(_graphs(retention))
     children = {edge.child.label for each in graphs for edge in each.edges if edge.needs_declaring}

@@ -3,7 +3,7 @@ import ast
 import pytest
 from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session
-from django.db import connection
+from django.db import connection, connections
 
 from django_retention import prune
 from tests.core.helpers import ago, fill, left, policy, sql
@@ -55,6 +55,26 @@ def test_tables_of_one_app_survive_being_pasted_together(settings):
     assert "has this domain already" not in command("--suggest", "--limit", "100")
     settings.RETENTION = policy(Event)
     assert "has this domain already" in command("--suggest", "--limit", "100")
+
+
+def test_a_table_on_several_databases_is_one_entry(settings):
+    fill(Event, old=2)
+    fill(Event, old=3, using="other")
+    if connection.vendor in {"postgresql", "mysql"}:
+        word = "TABLE" * (connection.vendor == "mysql")
+        connections["other"].cursor().execute(f"ANALYZE {word} testapp_event")
+    found = suggested()["testapp_event"]
+    assert (found["database"], found["estimated_rows"]) == (["default", "other"], 5)
+    settings.RETENTION = found["retention"]
+    assert "testapp_event" not in suggested()
+    prune()
+    assert left(Event) == left(Event, "other") == []
+
+
+def test_an_alias_that_nothing_uses_may_be_down(take_down):
+    fill(Event, old=1)
+    take_down()
+    assert suggested()["testapp_event"]["database"] == "default"
 
 
 def test_a_policy_is_not_replaced_by_one_for_another_database(settings):

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,7 +13,7 @@ TIMEOUTS = {"57014", "55P03"}  # query_canceled, lock_not_available
 SIZES = """
 WITH RECURSIVE family(top, oid) AS (
     SELECT c.oid, c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE relkind IN ('r', 'p') AND nspname <> 'pg_catalog' AND pg_table_is_visible(c.oid)
+    WHERE relkind IN ('r', 'p') AND {tables}
       AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)
     UNION SELECT top, inhrelid FROM pg_inherits JOIN family ON inhparent = family.oid
 )
@@ -44,7 +44,14 @@ class PostgreSQLInspector(Inspector):
         return getattr(error, "sqlstate", None) in TIMEOUTS
 
     def sizes(self) -> list[Size]:
+        return self._sizes("nspname <> 'pg_catalog' AND pg_table_is_visible(c.oid)")
+
+    def sizes_in(self, schemas: Sequence[str]) -> list[Size]:
+        """The tables of one name count as one."""
+        return self._sizes("nspname = ANY(%s)", list(schemas))
+
+    def _sizes(self, tables: str, *params: object) -> list[Size]:
         return [
             Size(table=name, rows=int(rows or 0), bytes=int(size or 0))
-            for name, rows, size in self.backend.query(Sql(SIZES))
+            for name, rows, size in self.backend.query(Sql(SIZES.format(tables=tables), params))
         ]
