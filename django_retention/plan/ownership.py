@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Protocol
@@ -30,6 +31,8 @@ class Catalogue(Protocol):
     def in_test_case(self) -> bool: ...
 
     def now(self) -> datetime | None: ...
+
+    def on_the_primary(self) -> AbstractContextManager[None]: ...
 
     def foreign_keys(self, table: Table) -> Sequence[ForeignKey]: ...
 

@@ -117,7 +117,10 @@ class Schedule:
         for each in {policy, *(guard.policy for guard in guards if guard.policy)}:
             check_host_clock(each, ahead=self.host_time - present)
         plan = replace(plan, guards=tuple(guards))
-        return capped(plan) if policy.cap else plan
+        if not policy.cap:
+            return plan
+        with catalogue.on_the_primary():
+            return capped(plan)
 
     def _own_guards(self, plan: Plan) -> Iterator[Guard]:
         policy = plan.policy
@@ -222,15 +225,12 @@ def _binds(policy: Policy, other: Policy) -> bool:
 
 
 def _guards_of(policy: Policy, expiry: Expiry) -> Iterator[Guard]:
-    """What it keeps from others. A cap alone promises to keep nothing."""
+    """What it keeps from others. Rows beyond a cap are for the cap's own policy to take."""
     label = _("the policy %s") % policy.name
     if policy.keep_last:
         yield _keep_last(policy, expiry, label)
-    if policy.max_age or policy.is_forever:
-        table = table_of(policy.model)
-        yield NotDue(
-            table=table, condition=expiry.filter, label=label, policy=policy, expiry=expiry
-        )
+    table = table_of(policy.model)
+    yield NotDue(table=table, condition=expiry.filter, label=label, policy=policy, expiry=expiry)
 
 
 def _in_one_list(policy: Policy, other: Policy) -> bool:

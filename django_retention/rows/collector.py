@@ -7,7 +7,7 @@ from functools import cached_property
 
 from django_retention.plan.edges import table_of
 from django_retention.plan.graph import Action, Edge, Table
-from django_retention.plan.guards import Guard
+from django_retention.plan.guards import Cap, Guard
 from django_retention.plan.plans import Plan
 from django_retention.plan.reads import (
     Paths,
@@ -184,6 +184,10 @@ class Collector:
         """The parents that must stay, each with what keeps it."""
         kept: dict[Key, str] = {}
         for guard in self.guards:
+            if isinstance(guard, Cap) and guard.table == self.plan.graph.root:
+                # Like the age, it says which rows are due, and their children go with them.
+                kept |= dict.fromkeys(kept_by(self.store, guard, units.parents), guard.label)
+                continue
             rows = () if guard.only_changes_of else units.rows.get(guard.table, ())
             keys = kept_by(self.store, guard, list(rows))
             kept |= dict.fromkeys(units.owners((guard.table, key) for key in keys), guard.label)

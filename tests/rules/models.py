@@ -30,6 +30,10 @@ class Label(Row):
     pass
 
 
+class Comment(Row):
+    reply_to = models.ForeignKey("self", models.CASCADE, null=True)
+
+
 class Address(Row):
     name = models.CharField(max_length=40, default="Someone")
     labels = models.ManyToManyField(Label, related_name="+")

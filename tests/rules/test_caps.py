@@ -7,8 +7,8 @@ from django.test.utils import CaptureQueriesContext
 from django_retention import prune
 from django_retention.plan import caps
 from tests.core.helpers import after_each_batch, ago, fill, left, once
-from tests.rules.helpers import foretold, hold
-from tests.rules.models import Entry
+from tests.rules.helpers import foretold, hold, rules, together
+from tests.rules.models import Comment, Entry, Line, Order
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -58,3 +58,18 @@ def test_under_the_cap_the_keys_alone_prove_it():
         assert prune(retention=capped(5))[0].done
     assert not [each for each in queries if "OFFSET" in each["sql"]]
     assert len(left(Entry)) == 5
+
+
+def test_a_row_within_its_own_cap_keeps_its_parent():
+    for n, order in enumerate(fill(Order, 3)):
+        Line.objects.create(n=n, order=order, at=ago(50 - n))
+    lines = rules(Line, {"cap": {"count": 1}})
+    foretold(retention=together(rules(Order, cascade=["rules.Line"]), lines))
+    assert (left(Order), left(Line)) == ([2], [2])
+
+
+def test_a_cascade_into_the_same_table_takes_rows_within_the_cap():
+    first, _second = fill(Comment, 2)
+    Comment.objects.create(n=2, at=ago(1), reply_to=first)
+    foretold(retention=rules(Comment, {"cap": {"count": 2}, "cascade": ["rules.Comment"]}))
+    assert left(Comment) == [1]
