@@ -63,7 +63,7 @@ def test_under_the_cap_the_keys_alone_prove_it():
 def test_a_row_within_its_own_cap_keeps_its_parent():
     for n, order in enumerate(fill(Order, 3)):
         Line.objects.create(n=n, order=order, at=ago(50 - n))
-    lines = rules(Line, {"cap": {"count": 1}})
+    lines = rules(Line, {"name": "cap", "cap": {"count": 1}})
     foretold(retention=together(rules(Order, cascade=["rules.Line"]), lines))
     assert (left(Order), left(Line)) == ([2], [2])
 
@@ -71,5 +71,7 @@ def test_a_row_within_its_own_cap_keeps_its_parent():
 def test_a_cascade_into_the_same_table_takes_rows_within_the_cap():
     first, _second = fill(Comment, 2)
     Comment.objects.create(n=2, at=ago(1), reply_to=first)
-    foretold(retention=rules(Comment, {"cap": {"count": 2}, "cascade": ["rules.Comment"]}))
+    foretold(
+        retention=rules(Comment, {"name": "cap", "cap": {"count": 2}, "cascade": ["rules.Comment"]})
+    )
     assert left(Comment) == [1]
