@@ -186,7 +186,7 @@ def divide(arguments: Mapping[str, Any]) -> list[dict[str, Any]]:
         # If the tenants could not be listed, each call tries for itself.
         listed = covers_tenants() and options.enabled and tenant_alias() not in coverage.failures
         tables = defaultdict(list)  # policies that share a table share its lease
-        for policy in coverage.policies:
+        for policy in (each for each in coverage.policies if not each.is_forever):
             tables[policy.alias, policy.model._meta.db_table].append(policy)
         for (alias, _table), same in tables.items():
             call: dict[str, Any] = {"only": list(dict.fromkeys(each.name for each in same))}

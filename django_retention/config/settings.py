@@ -40,11 +40,12 @@ def policies_in_force(
     parsed = parse_policies(
         ages.apply(getattr(settings, "RETENTION", {}), "RETENTION", errors), errors
     )
-    standing = on_each_database(parsed)
     if retention is None:
+        standing = on_each_database(parsed)
         return standing, standing
     called = parse_policies(ages.apply(retention, "retention", errors), errors, standing=parsed)
-    return standing, on_each_database(called)
+    both = on_each_database([*parsed, *called])  # together, since they refer to each other
+    return [each for each in both if not each.one_off], [each for each in both if each.one_off]
 
 
 def select_policies(policies: list[Policy], only: object, errors: ConfigErrors) -> list[Policy]:

@@ -1,11 +1,13 @@
 """Policies that cover many targets: several databases, or django-tenants' schemas."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import Any
 
 from django.apps import apps
 from django.conf import settings
@@ -15,18 +17,16 @@ from django.db.models import DecimalField, FloatField, IntegerField, Model
 from django.utils.translation import gettext as _
 
 from django_retention.config import values
-from django_retention.config.durations import parse_age
+from django_retention.config.ages import FOREVER, RowAges, read_age
 from django_retention.config.errors import Code, ConfigError, ConfigErrors, item_path
 from django_retention.config.names import find, fold, suggest
+from django_retention.config.policies import Policy
+from django_retention.config.rules import NOT_WITH_FOREVER
 from django_retention.config.tables import find_tables
 
-if TYPE_CHECKING:
-    from django_retention.config.policies import Policy
-
 TENANT_PREFIX = "tenant__"
-FOREVER = "forever"
+LONGEST = "1000y"  # for a rule whose other options cannot stand beside "forever"
 MOST_DAYS = 36_500
-AGE_EXAMPLE = '{"days_from": "tenant__retention_days", "at_least": "7d"}'
 
 
 def read_databases(value: object) -> str | tuple[str, ...]:
@@ -54,20 +54,31 @@ def _aliases(name: str) -> list[str]:
     return matching
 
 
-def on_each_database(policies: Iterable["Policy"]) -> list["Policy"]:
+def on_each_database(policies: Sequence[Policy]) -> list[Policy]:
     """A policy that names several databases becomes one for each, under the same name."""
-    return [
-        each
-        for policy in policies
-        for each in (
-            [replace(policy, database=alias) for alias in policy.stated["database"]]
-            if is_sharded(policy)
-            else [policy]
+
+    @cache  # rules refer to each other, and are compared by identity
+    def on(alias: str, policy: Policy) -> Policy:
+        related = [*policy.earlier, *filter(None, [policy.inherits])]
+        if not (is_sharded(policy) or any(on(alias, each) is not each for each in related)):
+            return policy
+        return replace(
+            policy,
+            database=alias if is_sharded(policy) else policy.database,
+            earlier=tuple(on(alias, each) for each in policy.earlier),
+            inherits=policy.inherits and on(alias, policy.inherits),
         )
+
+    if not any(map(is_sharded, policies)):
+        return list(policies)
+    return [
+        on(alias, policy)
+        for policy in policies
+        for alias in (policy.stated["database"] if is_sharded(policy) else [policy.alias])
     ]
 
 
-def is_sharded(policy: "Policy") -> bool:
+def is_sharded(policy: Policy) -> bool:
     return isinstance(policy.stated.get("database"), tuple)
 
 
@@ -136,36 +147,31 @@ class TenantAges:
         if not isinstance(raw, Mapping):
             return raw
         result = dict(raw)
+        keeps = LONGEST if any(find(str(name), NOT_WITH_FOREVER) for name in raw) else FOREVER
         for option, value in raw.items():
             if fold(str(option)) == "maxage" and _is_the_tenants(value, *names):
-                result[option] = FOREVER
-                path = item_path(item_path(parent, names[1]), option)
-                with errors.at(path):
-                    result[option] = self._age(value, ".".join(names), path, errors)
+                result[option] = keeps
+                with errors.at(item_path(item_path(parent, names[1]), option)):
+                    result[option] = self._age(value, ".".join(names)) or keeps
                 self._written.append(str(result[option]))
         return result
 
-    def _age(self, raw: Mapping[str, Any], name: str, path: str, errors: ConfigErrors) -> Any:
-        readers = {"days_from": _days_field, "at_least": parse_age, "default": _age_or_forever}
-        stated = values.read_options(raw, readers, path, AGE_EXAMPLE, errors)
-        if not any(fold(str(key)) == "atleast" for key in raw):
-            hint = _("For example: %s") % AGE_EXAMPLE
-            raise ConfigError(Code.DURATION, _("`at_least` is required."), hint)
-        if not {"days_from", "at_least"} <= stated.keys() or self._row is None:
-            return FOREVER
+    def _age(self, raw: Mapping[str, Any], name: str) -> object:
+        ages = read_age(raw)
+        assert isinstance(ages, RowAges)
+        field = _days_field(ages.days_from)
         try:
-            days = self._row[stated["days_from"]]
-        except KeyError:  # a deferred field
-            return FOREVER
+            days = None if self._row is None else self._row[field]
+        except KeyError:  # it was deferred
+            return None
         if days is None:
-            return stated.get("default", FOREVER)
-        if not days >= stated["at_least"].total_seconds() / 86_400:
+            defaults = (value for key, value in raw.items() if fold(key) == "default")
+            return next(defaults) if ages.default and self._row is not None else None
+        if not days >= ages.at_least.duration.total_seconds() / 86_400:
             message = _("%(policy)s keeps its rows, since %(field)s is %(days)s, below `at_least`.")
-            self.notices.append(
-                message % {"policy": name, "field": stated["days_from"], "days": days}
-            )
-            return FOREVER
-        return FOREVER if days > MOST_DAYS else f"{round(days * 86_400)}s"
+            self.notices.append(message % {"policy": name, "field": field, "days": days})
+            return None
+        return None if days > MOST_DAYS else timedelta(days=float(days))
 
 
 def without_a_row() -> TenantAges:
@@ -192,9 +198,3 @@ def _days_field(value: object) -> str:
         return found
     message = _("%(model)s has no number field `%(name)s`.") % {"model": meta.label, "name": name}
     raise ConfigError(Code.VALUE, message, suggest(name, numbers))
-
-
-def _age_or_forever(value: object) -> object:
-    if fold(str(value)) != FOREVER:
-        parse_age(value)
-    return value

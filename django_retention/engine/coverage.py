@@ -6,9 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from django.apps import apps
+from django.core.exceptions import EmptyResultSet, ImproperlyConfigured
 from django.db import Error, connections, router
 from django.db.models import Q, QuerySet
 from django.utils.translation import gettext as _
@@ -249,7 +251,8 @@ class ExpiredRows:
         except (Error, Busy):  # planning meets it again, and reports it
             backend.recover()
             return {}
-        return dict(zip(queries, counts, strict=True))
+        never = {policy: 0 for policy in policies if policy.is_forever}
+        return never | dict(zip(queries, counts, strict=True))
 
     def _countable(
         self, tenant: Tenant, policies: Sequence[Policy]
@@ -257,21 +260,34 @@ class ExpiredRows:
         for policy in policies:
             if policy not in self._queries:
                 self._queries[policy] = None
-                with suppress(Exception):
+                with suppress(ImproperlyConfigured, EmptyResultSet):
                     self._queries[policy] = self._compile(policy)
-            if (query := self._queries[policy]) and (
-                policy.anchor.column in tenant.indexed[_table(policy)]
+            if (
+                (query := self._queries[policy])
+                and policy.anchor.column in tenant.indexed[_table(policy)]
+                and not (policy.delete_files and self._have_files_left & {"", tenant.schema})
             ):
                 yield policy, query
 
+    @cached_property
+    def _have_files_left(self) -> set[str]:
+        """The schemas in which a crash has left files to remove. A blank stands for any."""
+        model = apps.get_model("django_retention.PendingRemoval")
+        notes = model._base_manager.using(alias := router.db_for_write(model))
+        with suppress(Error, Busy), backend_for(alias).giving_way():
+            return set(notes.values_list("schema", flat=True).distinct())
+        return {""}
+
     def _compile(self, policy: Policy) -> Sql | None:
-        if policy.strategy != "rows" or policy.delete_files:  # these have work without old rows
+        if (
+            policy.strategy != "rows"
+            or policy.cap
+            or not (policy.max_age and policy.has_own_anchor)
+        ):
             return None
-        if policy.has_function:  # its answer may be one tenant's, so every old row counts
-            unfiltered = policy.declaration._replace(filter=None)
-            policy = replace(policy, filter=None, declaration=unfiltered)
-        expiry = expiry_of(policy, self._now)
-        due = Q(expiry.age, *expiry.misfits, _connector=Q.OR) & expiry.filter
+        # A function's answer may be for one tenant only, so then every old row counts.
+        expiry = expiry_of(policy, self._now, Q() if policy.has_function else None)
+        due = Q(expiry.age & expiry.also, *expiry.misfits, _connector=Q.OR) & expiry.filter
         rows: QuerySet[Any] = QuerySet(policy.model).filter(due).order_by()
         query = rows.values(policy.anchor.name)[: self._most].query
         return Sql(*query.get_compiler(connection=connections[policy.alias]).as_sql())

@@ -62,7 +62,7 @@ def _tenants_with_work(run: Run, tenants: Sequence[Tenant], everyone: bool) -> I
     halfway, found = (time.monotonic() + run.deadline) / 2, False
     expired = ExpiredRows(run.host_time, most=1)
     for position, tenant in enumerate(tenants):
-        tables = [TableRunner(run, policy, tenant) for policy in tenant.policies]
+        tables = [TableRunner(run, p, tenant) for p in tenant.policies if not p.is_forever]
         run.tables += tables
         if _is_over(run, halfway if found else run.deadline if position else math.inf):
             continue

@@ -123,6 +123,8 @@ class Journal:
             del self._untouched[: len(untouched)]
 
     def close(self, table: TableRunner) -> None:
+        if table.tenant and not (table.reason or table in self.open_records):
+            return  # it was idle, which the tenant's visit records
         now = self._clock.moment()
         tried = table.started or table.reason in {Reason.ERROR, Reason.LOCKED}
         fields = records.result_fields(table)

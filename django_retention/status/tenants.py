@@ -68,8 +68,9 @@ def tally_tenants(
         for policy in tenant.policies:
             tally = tallies.setdefault((policy.name, policy.model), Tally(policy))
             tally.ages.add(policy.max_age)
-            in_time = counts.get(policy) == 0 or late.get(policy) == 0
+            in_time = policy.is_forever or counts.get(policy) == 0 or late.get(policy) == 0
             is_marked = policy.name in marked.get(tenant.schema, ()) or tenant.schema in paused
+            is_marked &= not policy.is_forever
             if (is_marked or not in_time) and monotonic() < end:
                 found = _measure(tenant, policy, grace, limits, has_history=not activity.error)
                 tally.measured.append(status_of(policy, found))

@@ -138,3 +138,34 @@ def test_expired_rows_on_an_alias_that_no_policy_covers(settings):
         command("retention_status", "--check")
     settings.RETENTION = policy(Event, database="default")
     assert gap in command("retention_status", "--check")
+
+
+RULES = [
+    {"name": "first", "filter": {"n": 0}, "max_age": "forever"},
+    {"name": "second", "filter": {"n": 1}, "max_age": "5y", "anchor": "at"},
+    {"name": "rest", "max_age": "1 month", "anchor": "at"},
+]
+
+
+@on_sqlite
+@pytest.mark.parametrize("more", [{}, {"database": "other"}])
+def test_a_list_of_rules_and_a_call_that_replaces_one(settings, more):
+    settings.RETENTION = {"testapp": {"Event": [rule | {"database": ALIASES} for rule in RULES]}}
+    results = prune()
+    assert sorted((r.rule, r.database, r.deleted, r.skipped) for r in results) == [
+        ("rest", "default", 0, 0),
+        ("rest", "other", 1, 0),
+        ("second", "default", 0, 0),
+        ("second", "other", 0, 0),
+    ]
+    prune(retention={"testapp": {"Event": {"name": "second", "max_age": "1h", **more}}})
+    assert (left(Event), left(Event, "other")) == ([0, 1, 2] if more else [0, 2], [0, 3])
+    command("retention_status", "--check")
+
+
+@on_sqlite
+def test_a_cap_is_for_each():
+    prune(
+        retention={"testapp": {"Event": {"anchor": "at", "cap": {"count": 2}, "database": ALIASES}}}
+    )
+    assert (left(Event), left(Event, "other")) == ([1, 2], [2, 3])

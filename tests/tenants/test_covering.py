@@ -9,6 +9,7 @@ import pytest
 from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session
 from django.core.exceptions import ImproperlyConfigured, ValidationError
+from django.core.files.storage import FileSystemStorage
 from django.core.management import CommandError, call_command
 from django.db import connection
 from django.db.models import Q
@@ -26,7 +27,7 @@ from tests.admin.helpers import act, text, url
 from tests.core.helpers import after_each_batch, ago, sql
 from tests.history.helpers import stuck_after_first_batch
 from tests.tenants.helpers import ONLY_ACME, ROWS, SCHEMAS, sessions, where
-from tests.tenants.site.models import Customer, Visit
+from tests.tenants.site.models import Customer, Upload, Visit
 
 pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.usefixtures("covering")]
 EMPTY, UNTOUCHED = dict.fromkeys(SCHEMAS, 0), dict.fromkeys(SCHEMAS, ROWS)
@@ -150,7 +151,7 @@ def test_a_tenant_has_its_own_age(settings, days, more, kept):
     assert sessions() == UNTOUCHED | {"acme": kept}
     output = command("prune_retention")
     assert sessions() == {"public": 24, "acme": kept, "bolt": 24}
-    assert ("acme: sessions.Session keeps its rows" in output) == (days == 0)
+    assert ("acme: sessions.session keeps its rows" in output) == (days == 0)
 
 
 @pytest.mark.parametrize(
@@ -294,3 +295,60 @@ def test_a_tenants_staff_see_and_control_only_their_own(settings, monkeypatch):
     assert "Bolt's case" in text(operator.get(url("hold_changelist")))
     act(operator, "run", confirmed="yes")
     assert sessions() == EMPTY | {"bolt": ROWS}
+
+
+@pytest.mark.parametrize(
+    ("rules", "kept"),
+    [
+        ({"cap": {"count": 4}}, dict.fromkeys(SCHEMAS, 4)),
+        ({"max_age": OWN_AGE, "keep_last": {"count": 12}}, UNTOUCHED | {"acme": 12}),
+        (
+            [
+                {"name": "one", "filter": {"session_key": "30"}, "max_age": "forever"},
+                {"name": "two", "filter": {"session_key": "29"}, "max_age": "1y"},
+                {"name": "rest", "max_age": OWN_AGE},
+            ],
+            UNTOUCHED | {"acme": 11},
+        ),
+    ],
+    ids=["cap", "keep_last", "list"],
+)
+def test_rules_hold_in_each_tenant(settings, rules, kept):
+    settings.RETENTION = {"sessions": {"session": rules}}
+    Customer.objects.filter(schema_name="acme").update(retention_days=10)
+    prune()
+    assert sessions() == kept
+    records = TableRun.objects.exclude(schema="public").exclude(parents__gt=0)
+    assert all(each.done for each in prune())
+    assert "keep_last" in rules or not records.exists()
+    command("retention_status", "--check")
+
+
+def test_each_tenant_is_anonymised_at_its_own_age(settings):
+    def anonymised():
+        query = "SELECT count(*) FROM {}.django_session WHERE session_data = 'gone'"
+        return [sql(query.format(name))[0][0] for name in SCHEMAS]
+
+    settings.RETENTION = policy(max_age=OWN_AGE, anonymize={"session_data": "gone"})
+    Customer.objects.filter(schema_name="acme").update(retention_days=10)
+    prune()
+    assert (anonymised(), sessions()) == ([0, 21, 0], UNTOUCHED)
+    prune()
+    assert TableRun.objects.filter(schema="acme").count() == 1
+
+
+def test_files_that_a_crash_left_are_removed_in_an_idle_tenant(settings, tmp_path):
+    settings.MEDIA_ROOT = tmp_path
+    (tmp_path / "report").write_text("x")
+    retention = {"site": {"Upload": {"max_age": "30d", "anchor": "at", "delete_files": True}}}
+    with schema_context("acme"):
+        Upload.objects.create(at=ago(99), file="report")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(FileSystemStorage, "delete", lambda *_args: 1 / 0)
+        with pytest.raises(PruneError):
+            prune(retention=retention)
+    prune(retention=retention)
+    assert list(tmp_path.iterdir()) == []
+    before = TableRun.objects.filter(schema="acme").count()
+    prune(retention=retention, schema="acme")
+    assert TableRun.objects.filter(schema="acme").count() == before
