@@ -3,6 +3,9 @@
 A first pass over the file compares its keys with the live rows and with newer files. A second
 follows its references: a row whose target is absent is reset or left out as its relation says,
 or else keeps its unit out. Only a fingerprint of each key stays in memory.
+
+An orphan, which went with the last row that referred to it, is a unit of its own with a negative
+number. It comes back only for a row that needs it, and that row may be in an older file.
 """
 
 import sqlite3
@@ -34,6 +37,7 @@ class SeenRows:
         self._file = sqlite3.connect("")
         self._file.execute("CREATE TABLE fates (row PRIMARY KEY, fate) WITHOUT ROWID")
         self._file.execute("CREATE TABLE versions (row PRIMARY KEY, digest) WITHOUT ROWID")
+        self._file.execute("CREATE TABLE orphans (row PRIMARY KEY, path, unit) WITHOUT ROWID")
 
     def record(self, fates: Iterable[tuple[bytes, Fate]], versions: dict[bytes, int]) -> None:
         """A row keeps the digest of the version that was met first."""
@@ -48,6 +52,17 @@ class SeenRows:
     def newest_version(self, row: bytes) -> int | None:
         found = self._file.execute("SELECT digest FROM versions WHERE row = ?", [row]).fetchone()
         return int(found[0]) if found else None
+
+    def record_orphans(self, path: str, orphans: Iterable[tuple[bytes, int]]) -> None:
+        rows = ((row, path, unit) for row, unit in orphans)
+        self._file.executemany("INSERT OR IGNORE INTO orphans VALUES (?, ?, ?)", rows)
+
+    def take_orphan(self, row: bytes) -> tuple[str, int] | None:
+        """The file and the unit of one that has not been needed so far. It is given out once."""
+        query = "SELECT path, unit FROM orphans WHERE row = ?"
+        if found := self._file.execute(query, [row]).fetchone():
+            self._file.execute("DELETE FROM orphans WHERE row = ?", [row])
+        return (found[0], found[1]) if found else None
 
     def close(self) -> None:
         self._file.close()
@@ -106,6 +121,7 @@ class ConflictCheck:
         self.completing: set[int] = set()  # live units that get back what they lack
         self.inserted: set[int] = set()
         self.cyclic = False
+        self.needs: defaultdict[str, set[int]] = defaultdict(set)  # orphans, by their newer file
         self._has_references = False
         self._order: dict[str, int] = {}
         self._owners: dict[bytes, int] = {}  # the unit of each key in the file
@@ -121,7 +137,7 @@ class ConflictCheck:
         for piece in file:
             self._examine(piece)
         if self._complete:
-            self.completing = {u for u, each in self.findings.items() if each.verdict in LIVE}
+            self.completing = {u for u, f in self.findings.items() if f.verdict in LIVE and u >= 0}
             self.findings = {u: f for u, f in self.findings.items() if u not in self.completing}
         twins = {unit: each for unit, each in self._twins.items() if unit not in self.completing}
         for unit, finding in (twins | self._clashes).items():
@@ -143,7 +159,13 @@ class ConflictCheck:
         for unit in self.roots:
             if unit not in self.findings:
                 together[groups.leader(unit)].append(unit)
-        return list(together.values())
+        needed = []
+        for group in together.values():
+            if any(unit >= 0 or unit in (self._matched or ()) for unit in group):
+                needed.append(group)
+            else:
+                self.findings |= dict.fromkeys(group, Finding(Verdict.UNMATCHED))
+        return needed
 
     @property
     def has_broken(self) -> bool:
@@ -175,7 +197,10 @@ class ConflictCheck:
         wanted = link.unit not in self.findings or fate is Fate.RESTORED
         return wanted and fate is not Fate.WITHHELD and not self.broken(link.table, link.lost)
 
-    def remember(self) -> None:
+    def remember(self, path: str) -> None:
+        orphans = (item for item in self._owners.items() if item[1] < 0)
+        unneeded = (item for item in orphans if self._verdict(item[1]) is Verdict.UNMATCHED)
+        self._seen.record_orphans(path, unneeded)
         fates = (
             (name, fate)
             for name, unit in self._owners.items()
@@ -199,13 +224,16 @@ class ConflictCheck:
         ignored = {*piece.conversion.filled, *(c for r in table.resetting for c in r.columns)}
         for unit, record in piece.rows:
             self.roots[unit] += is_root
-            if self._matched is not None and unit not in self._matched:
+            if not self._is_examined(unit):
                 self.find(unit, Finding(Verdict.UNMATCHED))
             if is_root:
                 self._compare_with_newer(table, unit, record, ignored)
-        rows = [row for row in piece.rows if self._matched is None or row[0] in self._matched]
+        rows = [row for row in piece.rows if self._is_examined(row[0])]
         for columns in (table.key, *table.uniques):
             self._examine_key(table, columns, rows, ignored)
+
+    def _is_examined(self, unit: int) -> bool:
+        return self._matched is None or unit < 0 or unit in self._matched
 
     def _identity(self, table: LiveTable, record: Record, ignored: set[str]) -> list[str]:
         """The columns in which two versions of one row agree, where a key can be used again."""
@@ -259,7 +287,9 @@ class ConflictCheck:
             unit, record, values = keyed.pop(name)
             example, changed = _example(columns, values), differences(record, live, ignored)
             self._live.add(name)
-            if not decides:
+            if is_key and unit < 0 and not {*changed} & {*self._identity(table, record, ignored)}:
+                self.find(unit, Finding(Verdict.PRESENT))
+            elif not decides:
                 same_row = not changed if is_key else not {*changed} & {*table.key}
                 found = self._twins if same_row else self._clashes
                 found.setdefault(unit, Finding(Verdict.REFUSED, taken, example))
@@ -275,7 +305,7 @@ class ConflictCheck:
         for name, (unit, _record, values) in () if decides else keyed.items():
             if self._seen.fate(name) is Fate.RESTORED:  # in a dry run
                 finding = Finding(Verdict.REFUSED, taken, _example(columns, values))
-                self._clashes.setdefault(unit, finding)
+                self._clashes.setdefault(unit, Finding(Verdict.PRESENT) if unit < 0 else finding)
 
     def _verdict(self, unit: int) -> Verdict | None:
         return self.findings[unit].verdict if unit in self.findings else None
@@ -314,6 +344,8 @@ class ConflictCheck:
             elif reference.enforced and fate is not Fate.RESTORED:
                 outside[name].append((unit, record, values))
         for name in self._missing(reference, {n: rows[0][2] for n, rows in outside.items()}):
+            if orphan := self._seen.take_orphan(name):
+                self.needs[orphan[0]].add(orphan[1])
             for unit, record, values in outside[name]:
                 self._lose(table, reference, unit, record, values)
 

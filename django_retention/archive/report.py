@@ -28,14 +28,17 @@ class NextExpiry:
     def __init__(self, label: str, policies: Sequence[Policy]) -> None:
         self._label = label
         self.policies = policies
+        # Which rule of a list governs a row, or what a related row says, is not known here.
+        self._plain = [
+            each
+            for each in policies
+            if each.max_age and each.has_own_anchor
+            if not (each.rule or each.days or each.cap or each.anonymize)
+        ]
         self._oldest: dict[Policy, datetime] = {}
 
     def note(self, records: Records, table: Table, rows: Iterable[Record]) -> None:
-        policies = [
-            each
-            for each in self.policies
-            if each.has_own_anchor and table_of(each.anchor.model) == table
-        ]
+        policies = [each for each in self._plain if table_of(each.anchor.model) == table]
         for row in rows if policies else ():
             for policy in policies:
                 value = records.decode(row.get(column_of(policy.anchor, records.connection)))
@@ -45,16 +48,18 @@ class NextExpiry:
                     self._oldest[policy] = min(moment, self._oldest.get(policy, moment))
 
     def result(self) -> list[str]:
-        if not self.policies:
-            return [_("No policy in RETENTION covers %s, so the rows stay.") % self._label]
+        if not (active := [each for each in self.policies if not each.is_forever]):
+            return [_("No policy in RETENTION prunes %s, so the rows stay.") % self._label]
         hold = f'Hold.objects.create(model={json.dumps(self._label)}, match={{...}}, reason="...")'
         advice = _("To keep them, run this again with --hold REASON, or place a hold with %s.")
-        return [*map(self._when, self.policies), advice % hold]
+        return [*dict.fromkeys(map(self._when, active)), advice % hold]
 
     def _when(self, policy: Policy) -> str:
+        if policy not in self._plain or not policy.max_age:
+            return _("The next run applies the rules of %s to them again.") % policy.table_name
         names = {"name": policy.name, "age": policy.age_text}
         oldest = self._oldest.get(policy)
-        if oldest is None or not policy.max_age or oldest <= policy.cutoff(current_time()):
+        if oldest is None or oldest <= policy.cutoff(current_time()):
             return (
                 _("%(name)s keeps %(age)s, so they would be pruned again by its next run.") % names
             )

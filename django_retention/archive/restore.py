@@ -30,10 +30,10 @@ from django_retention.archive.states import Migrations
 from django_retention.archive.storage import ArchiveError, ArchiveStorage
 from django_retention.archive.upgrade import SchemaUpgrader, UpgradedFile
 from django_retention.archive.uploads import FileRestorer
+from django_retention.archive.values import anchor_column
 from django_retention.backends import backend_for
 from django_retention.backends.records import Reference
 from django_retention.config.errors import ConfigError
-from django_retention.plan.edges import column_of
 from django_retention.plan.graph import Table
 from django_retention.plan.target import Target
 
@@ -123,6 +123,7 @@ class _Destination:
             adapt=options.overrides.adapt,
             disable_triggers=options.disable_triggers,
         )
+        self._entries: dict[str, Entry] = {}
         self._said: set[str] = set()
         self._seen = stack.enter_context(closing(SeenRows()))
         stack.enter_context(records.session())
@@ -143,22 +144,40 @@ class _Destination:
             if root and root != restore.root:  # the label has been that of two models
                 return
             restore.files += 1
-            policies = restore.expiry.policies
+            self._entries[name.path] = entry
+            matched = self._match.units(records, file) if self._match else None
+            self._restore_units(
+                entry, file, anchor_column(records, restore.expiry.policies) or anchor, matched
+            )
+
+    def _restore_units(
+        self, entry: Entry, file: UpgradedFile, anchor: str | None, matched: set[int] | None
+    ) -> None:
+        restore = self._restore
+        while True:
             check = ConflictCheck(
-                records,
+                self._records,
                 self._seen,
                 restore.root,
-                anchor=column_of(policies[0].anchor, records.connection) if policies else anchor,
-                matched=self._match.units(records, file) if self._match else None,
+                anchor=anchor,
+                matched=matched,
                 complete=restore.options.complete,
             )
             groups = check.decide(file)
-            try:
-                self._load(entry, file, check, groups)
-            finally:
-                check.remember()
-                self._count(file, check)
-                self._report(name.path, check)
+            if not check.needs:
+                break
+            for path, orphans in check.needs.items():
+                newer = self._entries[path]
+                with opened(restore.archive, newer.name) as contents:
+                    theirs = UpgradedFile(self._upgrader, newer.name, contents)
+                    self._restore_units(newer, theirs, anchor, orphans)
+        try:
+            self._load(entry, file, check, groups)
+        finally:
+            check.remember(entry.name.path)
+            self._count(file, check)
+            if not matched or min(matched) >= 0:  # or else this file was reported before
+                self._report(entry.name.path, check)
 
     def _is_from_here(self, name: Name, origin: Origin | None) -> bool:
         restore = self._restore
@@ -192,7 +211,7 @@ class _Destination:
             check.inserted = units
             return
         live = {unit for unit, finding in check.findings.items() if finding.verdict in LIVE}
-        if restore.holds and (units or live):
+        if restore.holds and any(unit >= 0 for unit in units | live):
             as_archived = not check.has_broken and not live and not check.completing
             restore.holds.hold(self._records, file, units | live, as_archived=as_archived)
         folder = files_folder(entry.name.batch) if entry.has_files and units else None
@@ -224,7 +243,7 @@ class _Destination:
         alike: defaultdict[tuple[Verdict, str], list[tuple[Finding, int]]] = defaultdict(list)
         for unit, finding in check.findings.items():
             restore.left[finding.verdict] += (rows := check.roots[unit])
-            if finding.verdict not in QUIET:
+            if finding.verdict not in QUIET and unit >= 0:
                 alike[finding.verdict, finding.cause].append((finding, rows))
         for (verdict, cause), found in alike.items():
             message = _("%(path)s: %(rows)s left in the archive: %(cause)s (%(example)s).") % {

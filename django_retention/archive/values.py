@@ -10,6 +10,7 @@ from django.db.models import DateField, DateTimeField, Model, TimeField, Value
 from django.utils import timezone
 
 from django_retention.backends.records import Record, Records
+from django_retention.config.policies import Policy
 from django_retention.plan.actions import action_of, value_of
 from django_retention.plan.edges import column_of
 from django_retention.plan.graph import Action, Table
@@ -33,6 +34,12 @@ def key_of(records: Records, table: Table) -> tuple[str, ...]:
     """What tells the table's rows apart for good. Empty if nothing does."""
     fields = table.model._meta.pk_fields if table.model else ()
     return records.primary_key(table) or tuple(column_of(f, records.connection) for f in fields)
+
+
+def anchor_column(records: Records, policies: Sequence[Policy]) -> str | None:
+    """An anchor in the row itself. Of a list it takes the last, which changes least."""
+    own = (each for policy in policies for each in reversed(policy.anchors) if not each.steps)
+    return next((column_of(each.field, records.connection) for each in own), None)
 
 
 def encoded(records: Records, field: Any, value: Any) -> Any:

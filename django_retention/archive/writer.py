@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from tempfile import SpooledTemporaryFile
+from typing import cast
 from uuid import UUID
 
 from django.core.files import File
@@ -15,10 +16,9 @@ from django.utils.translation import gettext as _
 from django_retention.archive.format import VERSION, AppliedMigrations, Origin, new_batch, rows_path
 from django_retention.archive.groups import DisjointSets
 from django_retention.archive.storage import MOST_BYTES_IN_MEMORY, ArchiveError, ArchiveStorage
-from django_retention.archive.values import key_of, replacement
+from django_retention.archive.values import anchor_column, key_of, replacement
 from django_retention.backends.pinning import on_target
 from django_retention.backends.records import Records
-from django_retention.plan.edges import column_of
 from django_retention.plan.graph import Action, Edge, Table
 from django_retention.plan.plans import Plan
 from django_retention.rows.base import BatchHook
@@ -123,7 +123,7 @@ class Archiver(BatchHook):
             Origin(
                 database=plan.target.database,
                 schema=self._schema,
-                anchor=column_of(plan.policy.anchor, plan.connection),
+                anchor=anchor_column(self.records, [plan.policy]),
                 migrations=migrations,
             )
         )
@@ -174,16 +174,30 @@ class Archiver(BatchHook):
 
 
 def _numbering(units: Units) -> Callable[[Node], int]:
-    """Gives each row the number of its unit. Units that share a row are one."""
-    if len(units.parents) == 1:  # whose unit may be of any size
-        return lambda _node: 0
+    """Gives each row the number of its unit. Units that share a row are one.
+
+    An orphan and its own links are a unit apart, with a negative number: rows of other batches
+    may refer to it too.
+    """
+    edges = [edge for edge in units.graph.edges if edge.deletes]
+    orphans = {edge.child for edge in edges if edge.action is Action.ORPHAN}
+    others = {edge.child for edge in edges if edge.parent not in orphans}
+    alone = len(units.parents) == 1  # its unit may be of any size, so its rows are not listed
     groups = DisjointSets()
-    for edge in list(units.found):
-        if edge.deletes:
-            for child, parent in units.links(edge):
-                groups.join(child, parent)
+    for edge in edges:
+        joins = edge.child not in others if edge.parent in orphans else not alone
+        for child, parent in units.links(edge) if joins and edge.child not in orphans else ():
+            groups.join(child, parent)
     numbers: dict[Hashable, int] = {}
-    return lambda node: numbers.setdefault(groups.leader(node), len(numbers))
+    negatives: dict[Hashable, int] = {}
+
+    def unit_of(node: Node) -> int:
+        leader = cast("Node", groups.leader(node))
+        if leader[0] in orphans:
+            return negatives.setdefault(leader, -1 - len(negatives))
+        return 0 if alone else numbers.setdefault(leader, len(numbers))
+
+    return unit_of
 
 
 def _json(value: object) -> str:

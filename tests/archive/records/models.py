@@ -102,3 +102,16 @@ class Message(Dated):
 
 class Mail(Dated):
     file = models.FileField(max_length=300)
+
+
+class Address(Numbered):
+    labels = models.ManyToManyField(Label)
+    map = models.FileField(blank=True)
+
+
+class Delivery(Dated):
+    address = models.ForeignKey(Address, models.PROTECT, null=True)
+    labels = models.ManyToManyField(Label)
+    writer = models.ForeignKey(Writer, models.SET_NULL, null=True)
+    receipt = models.FileField(blank=True)
+    photo = models.FileField(blank=True)
