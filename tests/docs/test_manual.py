@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from django_retention.checks import find_faults
+from django_retention.checks import find_errors
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -25,7 +25,7 @@ def examples():
 def test_every_settings_example_is_valid(settings, name, value):
     settings.STORAGES = {**settings.STORAGES, "cold": settings.STORAGES["default"]}
     setattr(settings, name, value)
-    assert [str(fault) for fault in find_faults()] == []
+    assert [str(fault) for fault in find_errors()] == []
 
 
 def anchors(page):
