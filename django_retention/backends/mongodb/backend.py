@@ -13,7 +13,7 @@ from pymongo.errors import PyMongoError
 
 from django_retention.backends import strategy_refusal
 from django_retention.backends.base import Backend
-from django_retention.backends.mongodb.conditions import anchor_column, translate
+from django_retention.backends.mongodb.conditions import check_rule, translate
 from django_retention.backends.mongodb.indexes import rival_ttl_notices
 from django_retention.backends.mongodb.inspector import MongoDBInspector
 from django_retention.backends.mongodb.replicas import replica_lag
@@ -86,7 +86,7 @@ class MongoDB(Backend):
 
     def check_policy(self, policy: Policy) -> None:
         """Runs no query, and so calls no filter's function."""
-        anchor_column(policy, self.connection)
+        check_rule(policy, self.connection)
         if policy.strategy == "ttl":
             TtlIndex.of_policy(policy)
         elif policy.filter and not (callable(policy.filter) or isinstance(policy.filter, str)):

@@ -5,26 +5,33 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
+from bson.regex import Regex
 from django.core.exceptions import EmptyResultSet, FullResultSet
 from django.db import NotSupportedError
-from django.db.models import Model, Q
+from django.db.models import Model, Q, Value
 from django.db.models.expressions import Col
+from django.db.models.functions import Cast, Concat, ConcatPair, Substr
+from django.db.models.lookups import Exact
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from django_retention.backends.mongodb.server import Document
 from django_retention.compat import NothingNode, Query, WhereNode, filtered_query, joined_fields
+from django_retention.config.anchors import is_date
 from django_retention.config.errors import Code, ConfigError
 from django_retention.config.policies import Policy
 from django_retention.config.tables import concrete
+from django_retention.plan import conditions
 from django_retention.plan.edges import column_of
-from django_retention.plan.lookups import NotTrue
+from django_retention.plan.lookups import NotTrue, OlderThanDays
 
 NOTHING: Document = {"_id": {"$in": []}}
 COMPARISONS = {"exact": "$eq", "gt": "$gt", "gte": "$gte", "lt": "$lt", "lte": "$lte"}
 # Unlike `$`, `\z` does not match before a last line break.
 PATTERNS = {"exact": r"\A%s\z", "contains": "%s", "startswith": r"\A%s", "endswith": r"%s\z"}
 DJANGOS_LOOKUPS = {"django.db.models.lookups", "django.db.models.fields.related_lookups"}
-ISO_TEXT = r"\A\d{4}-\d\d-\d\dT"
+ISO_TEXT = Regex(r"\A\d{4}-\d\d-\d\dT")
+MILLISECONDS_IN_A_DAY = 86_400_000
 
 
 def all_of(*conditions: Document) -> Document:
@@ -43,18 +50,58 @@ def operators(condition: Any) -> Iterator[tuple[str, Any]]:
             yield from operators(each)
 
 
-def anchor_column(policy: Policy, connection: Any) -> str:
-    if concrete(policy.anchor.model) is not concrete(policy.model):
-        message = _("`%s` is inherited, so MongoDB keeps it in another collection.")
-        hint = _("Give the policy to %s.") % policy.anchor.model._meta.label
-        raise ConfigError(Code.ANCHOR, message % policy.anchor.name, hint)
-    return column_of(policy.anchor, connection)
+def check_rule(policy: Policy, connection: Any) -> None:
+    """Refuses a rule whose write could not recheck it on the document alone."""
+    for each in filter(None, [*policy.anchors, policy.days]):
+        if each.steps:
+            message = _("`%s` is in another collection, which MongoDB cannot read as it writes.")
+            hint = _("Copy the value to a field of %s.") % policy.model._meta.label
+            raise ConfigError(Code.ANCHOR, message % each.path, hint)
+    fields = [each.field for each in filter(None, [*policy.anchors, policy.days])]
+    for field in [*fields, *policy.anonymize]:
+        if concrete(field.model) is not concrete(policy.model):
+            message = _("`%s` is inherited, so MongoDB keeps it in another collection.")
+            hint = _("Give the policy to %s.") % field.model._meta.label
+            raise ConfigError(Code.ANCHOR, message % field.name, hint)
+    if policy.days and any(is_text(each.field, connection) for each in policy.anchors):
+        message = _("MongoDB cannot count each row's days from a time that is stored as text.")
+        raise ConfigError(Code.ANCHOR, message, _("Give each age a rule with a `filter`."))
+    if policy.orphans:
+        message = _("MongoDB cannot stop a new reference to an orphan that is being deleted.")
+        hint = _("Remove `orphans`, and give those documents a policy of their own.")
+        raise ConfigError(Code.RELATION, message, hint)
+    if policy.cap and connection.vendor == "djongo":
+        message = _("`cap` needs queries that djongo cannot run.")
+        raise ConfigError(Code.DATABASE, message, _("Use `max_age`, or django-mongodb-backend."))
 
 
-def well_formed(anchor: str, bound: datetime | str | float) -> Document:
+def is_text(anchor: Any, connection: Any) -> bool:
+    return is_date(anchor) and isinstance(anchor.get_db_prep_value(timezone.now(), connection), str)
+
+
+def well_formed(policy: Policy, connection: Any) -> Document:
     """A comparison skips other types by itself, but not an array, nor text that is no time."""
-    text = {anchor: {"$regex": ISO_TEXT}} if isinstance(bound, str) else {}
-    return all_of({f"{anchor}.0": {"$exists": False}}, text)
+    parts: list[Document] = []
+    for anchor in policy.anchors:
+        column = column_of(anchor.field, connection)
+        if is_text(anchor.field, connection):
+            parts.append({column: {"$in": [None, ISO_TEXT]}})
+        parts.append({f"{column}.0": {"$exists": False}})
+    return all_of(*parts)
+
+
+def new_values(policy: Policy, connection: Any) -> Document:
+    """Of a rule that anonymises, as a pipeline's `$set` takes them."""
+    query = Query(policy.model)
+    translator = _Translator(connection, query)
+    return {
+        column_of(field, connection): translator.text(value.resolve_expression(query))
+        if isinstance(value, Concat)
+        else {"$literal": field.get_db_prep_save(value, connection)}
+        for field, value in zip(
+            policy.anonymize, conditions.new_values(policy, connection).values(), strict=True
+        )
+    }
 
 
 def translate(
@@ -68,7 +115,7 @@ def translate(
 
 
 class _Translator:
-    def __init__(self, connection: Any, query: Query, for_index: bool) -> None:
+    def __init__(self, connection: Any, query: Query, for_index: bool = False) -> None:
         self.connection = connection
         self.query = query
         self.for_index = for_index
@@ -78,6 +125,10 @@ class _Translator:
             return NOTHING
         if isinstance(node, NotTrue):
             return {"$nor": [self.node(node.lhs)]}
+        if isinstance(node, OlderThanDays):
+            return self._older_than_days(node)
+        if isinstance(node, Exact) and isinstance(node.lhs, Col) and isinstance(node.rhs, Concat):
+            return {"$expr": {"$eq": [self._path(node.lhs), self.text(node.rhs)]}}
         if not isinstance(node, WhereNode):
             return self._lookup(node)
         if node.connector not in {"AND", "OR"}:
@@ -85,6 +136,35 @@ class _Translator:
         parts = [self.node(child) for child in node.children]
         whole = all_of(*parts) if node.connector == "AND" or len(parts) < 2 else {"$or": parts}
         return {"$nor": [whole]} if node.negated else whole
+
+    def text(self, node: Any) -> Any:
+        """Text that is made of constants and the key, neither of which can be null."""
+        if isinstance(node, Value) and isinstance(node.value, str | int):
+            return {"$literal": node.value}
+        if isinstance(node, Col) and node.target.primary_key:
+            return {"$toString": self._path(node)}
+        if not isinstance(node, Cast | Concat | ConcatPair | Substr):
+            raise _refusal(_("it holds an expression or a subquery"))
+        first, *rest = map(self.text, node.get_source_expressions())
+        if isinstance(node, Substr):
+            start, length = rest
+            return {"$substrCP": [first, {"$subtract": [start, 1]}, length]}
+        return {"$concat": [first, *rest]}
+
+    def _older_than_days(self, lookup: OlderThanDays) -> Document:
+        anchor, days = self._path(lookup.lhs), self._path(lookup.rhs)
+        now = lookup.lhs.target.get_db_prep_value(lookup.stored, self.connection)
+        elapsed = {"$subtract": [now, anchor]}
+        elapsed_days = {"$divide": [elapsed, lookup.per_day or MILLISECONDS_IN_A_DAY]}
+        old: Document = {"$gt": [elapsed_days, days]}
+        if not (lookup.per_day or isinstance(lookup.stored, datetime)):
+            old = {"$gte": [elapsed_days, {"$add": [days, 1]}]}  # a date's whole day
+        typed = {"$isNumber": anchor} if lookup.per_day else {"$eq": [{"$type": anchor}, "date"]}
+        # Arithmetic on a value of another type would fail the whole command.
+        return {"$expr": {"$cond": [{"$and": [typed, {"$isNumber": days}]}, old, False]}}
+
+    def _path(self, column: Any) -> str:
+        return f"${column_of(column.target, self.connection)}"
 
     def _lookup(self, lookup: Any) -> Document:
         lhs, rhs = getattr(lookup, "lhs", None), getattr(lookup, "rhs", None)
@@ -148,6 +228,16 @@ class _Translator:
         if outermost - {"$and", "$or", "$nor"} or "$expr" in dict(operators(found)):
             raise refusal
         return found
+
+
+def _as_mql(lookup: Any, compiler: Any, connection: Any, as_expr: bool = False) -> Document:
+    if as_expr:
+        raise NotSupportedError(_("A rule's condition cannot be part of an expression on MongoDB."))
+    return _Translator(connection, compiler.query).node(lookup)
+
+
+# For django-mongodb-backend's own queries, which find a cap's boundary and run `expiring()`.
+NotTrue.as_mql = OlderThanDays.as_mql = _as_mql  # type: ignore[attr-defined]
 
 
 def _refusal(cause: str) -> ConfigError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 from django.db.models import Model, Q, QuerySet
@@ -151,10 +152,13 @@ class Documents(Store):
         if isinstance(value, Model):
             value = value.prepare_database_save(edge.field)
         change = {"$set": {edge.columns[0]: edge.field.get_db_prep_save(value, self.connection)}}
-        collection = self.server.database[match.table.name]
+        return self.change(match, change, {})
+
+    def change(self, match: Match, change: Document | list[Document], recheck: Document) -> int:
+        update = partial(self.server.database[match.table.name].update_many, update=change)
         with translating_errors():
             return sum(
-                collection.update_many(condition, change, session=self.server.session).matched_count
+                update(all_of(condition, recheck), session=self.server.session).matched_count
                 for condition in self.conditions(match)
             )
 

@@ -42,15 +42,24 @@ class Newest:
         """All that stay now, in one scan: for a dry run, which may not build the index."""
         return self._newest({})
 
-    def _newest(self, condition: Document) -> set[Key]:
+    @property
+    def stages(self) -> list[Document]:
+        """Leave the documents that are ranked, and set `_newest` in each."""
         group = {f"by{n}": {"$ifNull": [f"${name}", None]} for n, name in enumerate(self._per)}
         so_far = {"$sum": 1, "window": {"documents": ["unbounded", "current"]}}
         window = {"sortBy": dict.fromkeys(self._order, -1), "output": {"_place": so_far}}
+        return [
+            {"$match": self._ranked},
+            {"$setWindowFields": {"partitionBy": group or None, **window}},
+            {"$set": {"_newest": {"$lte": ["$_place", self._count]}}},
+        ]
+
+    def _newest(self, condition: Document) -> set[Key]:
         found = self._documents.aggregate(
             self._table,
-            {"$match": all_of(condition, self._ranked)},
-            {"$setWindowFields": {"partitionBy": group or None, **window}},
-            {"$match": {"_place": {"$lte": self._count}}},
+            {"$match": condition},
+            *self.stages,
+            {"$match": {"_newest": True}},
             {"$project": {"_id": True}},
             allowDiskUse=True,
         )

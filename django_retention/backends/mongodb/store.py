@@ -1,37 +1,47 @@
 """The half of a MongoDB store that finds expired documents, and deletes them with a recheck."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import Event
 from typing import Any
 
 from django.db import DatabaseError
 from django.db.models import Model, Q
 from django.utils.translation import gettext as _
+from pymongo import errors
 
 from django_retention.backends.mongodb import indexes
 from django_retention.backends.mongodb.conditions import (
     NOTHING,
     all_of,
-    anchor_column,
+    check_rule,
+    is_text,
+    new_values,
     translate,
     well_formed,
 )
 from django_retention.backends.mongodb.documents import Documents
 from django_retention.backends.mongodb.ranking import Newest
-from django_retention.backends.mongodb.server import Document, Server, stored, translating_errors
+from django_retention.backends.mongodb.server import (
+    Document,
+    Server,
+    hashable,
+    stored,
+    translating_errors,
+)
 from django_retention.config.errors import Code, ConfigError
 from django_retention.config.policies import Policy
 from django_retention.plan.edges import column_of, table_of
-from django_retention.plan.expiry import anchor_value, misfit_refusal
+from django_retention.plan.expiry import misfit_refusal
 from django_retention.plan.graph import Table
-from django_retention.plan.guards import Guard, Inherited, KeepLast, NotDue
+from django_retention.plan.guards import Cap, Guard, Inherited, KeepLast, NotDue
 from django_retention.plan.plans import Plan
-from django_retention.rows.store import Estimate, Key, Match, Row, Span
+from django_retention.rows.store import Estimate, Key, Match, Referenced, Row, Span
 
 COUNTED_EXACTLY = 10_000
 SAMPLED = 500  # under 5% of a collection, or `$sample` would read it all
 TYPES = {"date", "string", "number"}
+DUPLICATE_KEY, FAILED_VALIDATION = 11000, 121
 
 
 class MongoStore(Documents):
@@ -40,25 +50,23 @@ class MongoStore(Documents):
         self.plan = plan
         self.dry_run = dry_run
         self.root = plan.graph.root
-        self.anchor = anchor_column(plan.policy, self.connection)
-        self._bound = plan.policy.anchor.get_db_prep_value(plan.expiry.bound, self.connection)
-        self._old = self._translate(plan.expiry.age)
+        check_rule(plan.policy, self.connection)
+        self.anchor = column_of(plan.policy.anchor, self.connection)
+        self._old = self._translate(plan.expiry.age & plan.expiry.also)
         self.condition = all_of(
-            self._old, well_formed(self.anchor, self._bound), self._translate(plan.expiry.filter)
+            self._old,
+            well_formed(plan.policy, self.connection),
+            self._translate(plan.expiry.filter),
         )
         self.indexed = self._unflushed = False
         self._in_index: Document = {}
         self._guards: dict[Guard, Document] = {}
-        self._type = self._type_of(plan.policy)
         self._newest = {guard: Newest(self, guard, self._ranked(guard)) for guard in plan.rankings}
-
-    def _stored_bound(self, policy: Policy) -> Any:
-        return policy.anchor.get_db_prep_value(anchor_value(policy, self.plan.now), self.connection)
 
     def _type_of(self, policy: Policy) -> str:
         if policy.epoch:
             return "number"
-        return "string" if isinstance(self._stored_bound(policy), str) else "date"
+        return "string" if is_text(policy.anchor, self.connection) else "date"
 
     def _ranked(self, guard: KeepLast) -> Document:
         policy = guard.policy
@@ -69,22 +77,16 @@ class MongoStore(Documents):
                 raise ConfigError(Code.FILTER, message % guard.table.label, hint)
             return {}
         # An anchor of another type might sort as the newest, and take a real one's place.
-        typed = {anchor_column(policy, self.connection): {"$type": self._type_of(policy)}}
-        return all_of(
-            typed, translate(self.connection, policy.model, guard.condition & guard.dated)
-        )
+        check_rule(policy, self.connection)
+        typed = {column_of(policy.anchor, self.connection): {"$type": self._type_of(policy)}}
+        governed = translate(self.connection, policy.model, guard.condition & guard.dated)
+        return all_of(typed, well_formed(policy, self.connection), governed)
 
     def verify(self) -> list[str]:
-        policy = self.plan.policy
-        if (
-            policy.anonymize
-            or policy.orphans
-            or policy.row_ages
-            or policy.cap
-            or not policy.has_own_anchor
-        ):
-            message = _("MongoDB cannot carry out this rule.")
-            raise ConfigError(Code.DATABASE, message, _("Use one age and one anchor."))
+        if self.plan.expiry.scan and not self.server.has_transactions:
+            message = _("A `cap` with `per` needs transactions, and `%s` is standalone.")
+            hint = _("Run MongoDB as a replica set. One member is enough.")
+            raise ConfigError(Code.DATABASE, message % self.plan.alias, hint)
         if not self.server.collections(self.root.name):
             message = _("The collection `%(name)s` does not exist in `%(database)s`.")
             names = {"database": self.server.database.name, "name": self.root.name}
@@ -103,7 +105,8 @@ class MongoStore(Documents):
             if found := self._first(self._translate(misfit & self.plan.expiry.filter)):
                 raise misfit_refusal(self.plan.policy, stored(found[0]))
         notices = indexes.rival_ttl_notices(self.server, self.plan.policy)
-        if self.indexed and self._first({self.anchor: {"$type": sorted(TYPES - {self._type})}}):
+        other_types = sorted(TYPES - {self._type_of(self.plan.policy)})
+        if self.indexed and self._first({self.anchor: {"$type": other_types}}):
             notices.append(_("Some values of the anchor are of another type. Their rows stay."))
         return notices
 
@@ -112,16 +115,16 @@ class MongoStore(Documents):
         return self._first(self._translate(expiry.undated & expiry.filter)) is not None
 
     def exists(self, condition: Q) -> bool:
-        return (
-            self._first(all_of(self._old, self._translate(self.plan.expiry.filter & condition)))
-            is not None
-        )
+        expiry = self.plan.expiry
+        return self._first(self._translate(expiry.age & expiry.filter & condition)) is not None
 
     def is_idle(self) -> bool:
         return self.indexed and not self._newest and not self._first(self._old)
 
     def ensure_indexes(self, cancel: Event) -> list[str]:
-        notices = indexes.ensure_index(self.server, self.root.name, [self.anchor], cancel)
+        notices = []
+        if self.plan.walks_anchor:
+            notices = indexes.ensure_index(self.server, self.root.name, [self.anchor], cancel)
         for guard in filter(self.plan.indexes, self._newest):
             columns = self._newest[guard].columns
             notices += indexes.ensure_index(self.server, guard.table.name, columns, cancel)
@@ -129,6 +132,8 @@ class MongoStore(Documents):
         return notices
 
     def _find_index(self) -> None:
+        if not self.plan.walks_anchor:
+            return
         name = indexes.usable_index(self.server, self.root.name, [self.anchor])
         self.indexed, self._in_index = name is not None, {"hint": name} if name else {}
 
@@ -142,6 +147,9 @@ class MongoStore(Documents):
                 self.server.database[self.root.name].delete_many(NOTHING)
 
     def estimate(self) -> Estimate:
+        if self.plan.expiry.scan:
+            found = self._beyond_the_cap({"$count": "rows"})
+            return Estimate(rows=sum(each["rows"] for each in found), exact=True)
         with translating_errors():
             total = self.server.database[self.root.name].estimated_document_count()
         few = total <= COUNTED_EXACTLY or (
@@ -166,8 +174,18 @@ class MongoStore(Documents):
     def scan_by_key(self, anchor: Any | None, after: Key | None, limit: int) -> list[Key]:
         # A plain `$gt` would pass over every `_id` of another type.
         later = {"$expr": {"$gt": ["$_id", {"$literal": stored(after[0])}]}} if after else {}
+        if self.plan.expiry.scan:
+            stages = {"$match": later}, {"$sort": {"_id": 1}}, {"$limit": limit}
+            return [(hashable(each["_id"]),) for each in self._beyond_the_cap(*stages)]
         condition = all_of(self._anchored("$eq", anchor), later)
         return self.find(self.root, condition, ["_id"], sort=[("_id", 1)], limit=limit)
+
+    def _beyond_the_cap(self, *stages: Document) -> list[Document]:
+        """In place of `expiry.scan`, which is a window function."""
+        cap = next(g for g in self._newest if isinstance(g, Cap) and g.policy is self.plan.policy)
+        due = {"$or": [{"_newest": False}, self._translate(cap.old) if cap.old else NOTHING]}
+        found = *self._newest[cap].stages, {"$match": due}, {"$project": {"_id": True}}
+        return self.aggregate(self.root, *found, *stages, allowDiskUse=True)
 
     def count_span(self, span: Span) -> int:
         upper = {} if span.upper is None else {self.anchor: {"$lt": stored(span.upper)}}
@@ -177,6 +195,24 @@ class MongoStore(Documents):
         assert not isinstance(rows, Span)
         self._unflushed = self.server.defers_flush
         return self.delete_keys(self.root, rows, self.condition)
+
+    def transaction(self, *, durable: bool) -> AbstractContextManager[None]:
+        # Anonymising needs none: each document is checked and changed in one step.
+        alone = self.plan.policy.anonymize and not self.server.has_transactions
+        return nullcontext() if alone else super().transaction(durable=durable)
+
+    def anonymize_expired(self, rows: Span | Sequence[Key]) -> int:
+        assert not isinstance(rows, Span)
+        return self.anonymize(rows)
+
+    def anonymize(self, keys: Sequence[Key]) -> int:
+        change = [{"$set": new_values(self.plan.policy, self.connection)}]
+        try:
+            return self.change(self.by_key(self.root, keys), change, self.condition)
+        except errors.WriteError as error:
+            if error.code not in {DUPLICATE_KEY, FAILED_VALIDATION}:
+                raise
+            raise Referenced(str(error)) from error
 
     def expired(self, keys: Sequence[Key]) -> list[Key]:
         return self.matching(self.root, keys, self.condition)
@@ -215,9 +251,10 @@ class MongoStore(Documents):
         if guard not in self._guards:
             condition = translate(self.connection, guard.table.model, guard.condition)
             if isinstance(guard, NotDue):
-                anchor = anchor_column(guard.policy, self.connection)
-                old = translate(self.connection, guard.table.model, guard.expiry.age)
-                due = all_of(old, well_formed(anchor, self._stored_bound(guard.policy)))
+                check_rule(guard.policy, self.connection)
+                expiry = guard.expiry
+                old = translate(self.connection, guard.table.model, expiry.age & expiry.also)
+                due = all_of(old, well_formed(guard.policy, self.connection))
                 condition = all_of(condition, {"$nor": [due]})
             self._guards[guard] = condition
         return self._guards[guard]

@@ -10,12 +10,13 @@ from typing import Any, Self
 from django.utils.translation import gettext as _
 
 from django_retention.backends.mongodb import indexes
-from django_retention.backends.mongodb.conditions import all_of, anchor_column, operators, translate
+from django_retention.backends.mongodb.conditions import all_of, check_rule, operators, translate
 from django_retention.backends.mongodb.server import Document
 from django_retention.backends.mongodb.store import MongoStore
 from django_retention.compat import names_digest
 from django_retention.config.errors import Code, ConfigError, listing
 from django_retention.config.policies import Policy
+from django_retention.plan.edges import column_of
 from django_retention.plan.expiry import (
     anchor_value,
     current_time,
@@ -70,6 +71,7 @@ class TtlIndex:
         """Refuses whatever MongoDB would not honour."""
         policy, connection = plan.policy, plan.connection
         _check_options(policy)
+        check_rule(policy, connection)
         _check_anchor(policy, connection)
         if plan.graph.edges:
             related = listing(dict.fromkeys(edge.label for edge in plan.graph.edges))
@@ -82,7 +84,7 @@ class TtlIndex:
         for name, value in operators(condition):
             if name not in PARTIAL_OPERATORS or (name == "$exists" and not value):
                 raise refusal(_("the filter needs %s, which a partial index cannot express") % name)
-        anchor = anchor_column(policy, connection)
+        anchor = column_of(policy.anchor, connection)
         # Always partial, so that it can stand beside an ordinary index on the same field.
         partial = all_of({anchor: {"$type": "date"}}, _real_dates(plan, anchor), condition)
         return cls(anchor, partial, math.ceil(_age(policy).total_seconds()))
