@@ -24,7 +24,8 @@ from django_retention.plan.edges import column_of, table_of
 from django_retention.plan.file_fields import defaults_of, fields_in, label_of
 from django_retention.plan.plans import Plan
 from django_retention.rows.base import BatchHook
-from django_retention.rows.store import Key, Store
+from django_retention.rows.receivers import pieces
+from django_retention.rows.store import Key, Row, Store
 from django_retention.rows.units import Units
 
 # Looking for rows that still name a file may scan tables, so batches share one search: as many
@@ -57,41 +58,41 @@ class FileRemover(BatchHook):
         self._sweep_all(pending(**self._table).exclude(run=self._run))
 
     def before_delete(self, units: Units) -> None:
+        store = units.store
         for field in fields_in(self._plan.graph):
-            self._note(units.store, field, list(units.rows[table_of(field.model)]))
+            table, column = table_of(field.model), column_of(field, self._plan.connection)
+            for keys in pieces(list(units.rows[table]), NAMES_IN_A_NOTE):
+                self._note(store, field, store.read(store.by_key(table, keys), [column]))
 
     def before_anonymize(self, store: Store, keys: Sequence[Key]) -> None:
-        for field in self._plan.policy.anonymize:
-            if isinstance(field, FileField):
-                self._note(store, field, keys)
+        policy, root = self._plan.policy, self._plan.graph.root
+        for field in (each for each in policy.anonymize if isinstance(each, FileField)):
+            for some in pieces(keys, store.most_loaded(root)):
+                rows = store.queryset(policy.model, store.by_key(root, some))
+                with store.translating_errors(), on_target(self._plan.connection):
+                    names = list(rows.values_list(field.name))
+                self._note(store, field, names)
 
-    def _note(self, store: Store, field: FileField, keys: Sequence[Key]) -> None:
+    def _note(self, store: Store, field: FileField, rows: Sequence[Row]) -> None:
         archiver, plan = self._archiver, self._plan
-        table, column = table_of(field.model), column_of(field, plan.connection)
-        for start in range(0, len(keys), NAMES_IN_A_NOTE):
-            rows = store.read(store.by_key(table, keys[start : start + NAMES_IN_A_NOTE]), [column])
-            names = {name for (name,) in rows if name and isinstance(name, str)} - defaults_of(
-                field
-            )
-            if not names:
-                continue
-            note = Note(
-                names={label_of(field): sorted(names)},
-                written_at=time.time(),
-                archive=archiver.archive.alias if archiver else None,
-                folder=files_folder(archiver.batch) if archiver else "",
-                root=root_of(field.storage),
-                keep=not plan.policy.delete_files,
-            )
-            with store.translating_errors(), on_target(connections[self._history]):
-                pending().create(
-                    **self._table, run=self._run, keeper=self._id, files=note.as_json()
-                )
-            self._waiting += len(note)
-            if archiver and plan.receivers:  # one may remove them, as django-cleanup's does
-                for name in names:
-                    with suppress(SuspiciousOperation):
-                        make_copy(archiver.archive, note.folder, field, name, note.written_at)
+        names = {name for (name,) in rows if name and isinstance(name, str)} - defaults_of(field)
+        if not names:
+            return
+        note = Note(
+            names={label_of(field): sorted(names)},
+            written_at=time.time(),
+            archive=archiver.archive.alias if archiver else None,
+            folder=files_folder(archiver.batch) if archiver else "",
+            root=root_of(field.storage),
+            keep=not plan.policy.delete_files,
+        )
+        with store.translating_errors(), on_target(connections[self._history]):
+            pending().create(**self._table, run=self._run, keeper=self._id, files=note.as_json())
+        self._waiting += len(note)
+        if archiver and plan.receivers:  # one may remove them, as django-cleanup's does
+            for name in names:
+                with suppress(SuspiciousOperation):
+                    make_copy(archiver.archive, note.folder, field, name, note.written_at)
 
     def _adopt_unplaced_notes(self) -> None:
         """Notes from before they named their database and schema."""

@@ -25,7 +25,10 @@ def fields_of(table: Table) -> list[FileField]:
 
 
 def fields_in(graph: Graph) -> list[FileField]:
-    return [field for table in reversed(graph.tables) for field in fields_of(table)]
+    """With those that the root inherits, whose tables a rule that anonymises does not list."""
+    ancestors = graph.root.model._meta.get_parent_list() if graph.root.model else ()
+    tables = dict.fromkeys([*reversed(graph.tables), *map(table_of, ancestors)])
+    return [field for table in tables for field in fields_of(table)]
 
 
 def every_field() -> Iterator[FileField]:

@@ -5,7 +5,7 @@ import pytest
 from django_retention import prune
 from django_retention.models import Hold, PendingRemoval
 from tests.archive.helpers import archive, lines_in, policy, restore, stored
-from tests.archive.records.models import Address, Delivery, Label, Writer
+from tests.archive.records.models import Address, Delivery, Label, Letter, Urgent, Writer
 from tests.archive.test_choosing import match
 from tests.archive.test_files import media, put, read
 from tests.core.helpers import ago, fill, left
@@ -82,6 +82,15 @@ def test_anonymising_removes_the_file_of_a_blanked_field_alone():
     assert prune(retention=retention)[-1].anonymized == 2
     assert (media(), left(Delivery)) == (["photo.txt", "shared.txt"], [0, 1, 2])
     assert not PendingRemoval.objects.exists()
+
+
+@SQL
+def test_anonymising_removes_the_file_of_an_inherited_field():
+    Urgent.objects.create(at=ago(400), file=put("old.txt"))
+    Letter.objects.create(at=ago(400), file=put("other.txt"))
+    options = {"max_age": "30d", "anchor": "at", "anonymize": {"file": ""}, "delete_files": True}
+    assert prune(retention={"records": {"Urgent": options}})[-1].anonymized == 1
+    assert media() == ["other.txt"]
 
 
 def test_a_list_of_rules_has_one_archive(settings):

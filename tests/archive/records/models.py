@@ -115,3 +115,11 @@ class Delivery(Dated):
     writer = models.ForeignKey(Writer, models.SET_NULL, null=True)
     receipt = models.FileField(blank=True)
     photo = models.FileField(blank=True)
+
+
+class Letter(Dated):
+    file = models.FileField(blank=True)
+
+
+class Urgent(Letter):
+    pass
