@@ -71,7 +71,6 @@ def test_no_row_is_given_an_address_that_has_taken_the_orphans_key(deliveries):
     assert (left(Delivery), left(Address)) == ([1], [1, 99])
 
 
-@SQL
 def test_anonymising_removes_the_file_of_a_blanked_field_alone():
     for n, (days, receipt) in enumerate([(400, "own.txt"), (400, "shared.txt"), (1, "shared.txt")]):
         Delivery.objects.create(n=n, at=ago(days), receipt=put(receipt), photo=put("photo.txt"))
