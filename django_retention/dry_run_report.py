@@ -17,19 +17,19 @@ class Line:
 
 
 def dry_run_report(table: TableRunner) -> Line:
-    heading = _("%(name)s: older than %(age)s, so before %(cutoff)s") % {
-        "name": table.label,
-        "age": table.policy.age_text,
-        "cutoff": f"{table.cutoff:%Y-%m-%d %H:%M:%S %Z}",
-    }
-    lines = [_table(table, table.graph.root, {table.graph.root})]
+    policy, root = table.policy, table.graph.root
+    heading = f"{table.label}: {policy.due_text}"
+    if policy.is_one_cutoff(table.cutoff):
+        cutoff = f"{table.cutoff:%Y-%m-%d %H:%M:%S %Z}"
+        heading = _("%(rows)s, so before %(cutoff)s") % {"rows": heading, "cutoff": cutoff}
+    lines = [Line(_("Reason: %s") % policy.reason)] if policy.reason else []
+    lines.append(_anonymized(table) if policy.anonymize else _table(table, root, {root}))
     lines += [
         Line(_("%(rows)s would stay: %(why)s") % {"rows": f"{rows:,}", "why": why})
         for why, rows in table.skipped.items()
     ]
-    if not table.policy.declaration.bypass_delete and (
-        labels := ", ".join(own_deletes(table.graph))
-    ):
+    passes_over = not (policy.declaration.bypass_delete or policy.anonymize)
+    if passes_over and (labels := ", ".join(own_deletes(table.graph))):
         lines.append(Line(_("The delete() method of %s is not called.") % labels))
     lines += _keeping(table)
     if table.pruner:
@@ -42,7 +42,9 @@ def _keeping(table: TableRunner) -> list[Line]:
     if archive:
         text = _("Each row is first archived to the storage `%(alias)s`, under %(folder)s/.")
         texts.append(text % {"alias": archive, "folder": table.graph.root.label})
-    if fields := ", ".join(map(label_of, fields_in(table.graph))):
+    blanked = table.policy.anonymize
+    files = [each for each in fields_in(table.graph) if not blanked or each in blanked]
+    if fields := ", ".join(map(label_of, files)):
         if table.policy.delete_files and archive:
             texts.append(_("The files of %s move to the archive, unless still in use.") % fields)
         elif table.policy.delete_files:
@@ -50,6 +52,12 @@ def _keeping(table: TableRunner) -> list[Line]:
         else:
             texts.append(_("The files of %s stay in their storage.") % fields)
     return list(map(Line, texts))
+
+
+def _anonymized(table: TableRunner) -> Line:
+    counts = {"table": table.graph.root.name, "rows": f"{table.anonymized:,}"}
+    values = [Line(f"{field.name} = {value!r}") for field, value in table.policy.anonymize.items()]
+    return Line(_("%(table)s: %(rows)s to anonymise") % counts, values)
 
 
 def _table(runner: TableRunner, table: Table, shown: set[Table]) -> Line:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from django.db.models import Model, QuerySet
+from django.db.models import Model, Q, QuerySet
 
 from django_retention.plan.plans import Plan
 from django_retention.rows.store import Busy
@@ -34,7 +34,8 @@ class Inspector(ABC):
         """Among the rows that pass the policy's filter, whether they have expired or not."""
         anchor = plan.policy.anchor.name
         rows: QuerySet[Model] = QuerySet(plan.policy.model, using=plan.alias)
-        ordered = rows.filter(plan.expiry.dated & plan.expiry.filter).order_by(anchor)
+        pending = plan.expiry.also if plan.policy.anonymize else Q()
+        ordered = rows.filter(plan.expiry.dated & plan.expiry.filter & pending).order_by(anchor)
         return ordered.values_list(anchor, flat=True).first()
 
     def prunes_itself(self, table: str) -> bool:

@@ -15,6 +15,7 @@ from django_retention.config.errors import Code, ConfigError
 from django_retention.config.names import find, fold
 
 FOREVER = "forever"
+NOT_QUITE_FOREVER = {"never", "none", "always", "infinite", "indefinitely", "permanent"}
 MOST_MONTHS = 12_000
 PERIODS = {"year_end": "12-31", "month_end": None}
 LAST_DAY = re.compile(r"([0-9]{2})-([0-9]{2})")
@@ -85,6 +86,9 @@ def age_reader(read_duration: Callable[[object], timedelta]) -> values.Reader:
             return _read_row_ages(value)
         if isinstance(value, str) and fold(value) == FOREVER:
             return FOREVER
+        if value is None or (isinstance(value, str) and fold(value) in NOT_QUITE_FOREVER):
+            hint = _('To keep the rows, write "forever". Beside a `cap`, leave `max_age` out.')
+            raise ConfigError(Code.DURATION, _("%r is not an age.") % (value,), hint)
         match = durations.PATTERN.fullmatch(value.strip()) if isinstance(value, str) else None
         if not (match and (unit := durations.MONTHS_IN_UNIT.get(match[2].lower()))):
             return Age(duration=read_duration(value))

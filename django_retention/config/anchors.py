@@ -99,7 +99,10 @@ def follow(model: type[models.Model], path: str) -> FieldPath:
             "model": model._meta.label,
             "name": last,
         }
-        raise error(Code.ANCHOR, message, suggest(last, _dates(model) or fields))
+        hint = suggest(last, _dates(model) or fields)
+        if "." in last:
+            hint = _("Cross a relation as in a lookup: `%s`.") % path.replace(".", LOOKUP_SEP)
+        raise error(Code.ANCHOR, message, hint)
     return FieldPath(LOOKUP_SEP.join([*names, name]), fields[name], tuple(steps))
 
 

@@ -81,9 +81,11 @@ def _differing(given: Mapping[object, object], options: Options) -> Iterator[tup
 
 
 def _is_domain(tables: object) -> bool:
-    return isinstance(tables, Mapping) and any(
-        isinstance(policy, Mapping) and find("max_age", map(str, policy))
-        for policy in tables.values()
+    policies = tables.values() if isinstance(tables, Mapping) else ()
+    return any(
+        isinstance(rule, Mapping) and any(find(str(key), ["max_age", "cap"]) for key in rule)
+        for policy in policies
+        for rule in (policy if isinstance(policy, list | tuple) else [policy])
     )
 
 

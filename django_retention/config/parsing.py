@@ -122,6 +122,7 @@ def parse_policies(
                     else:
                         message = _("%s names the same table.") % first
                         errors.add(path, ConfigError(Code.DUPLICATE, message, _("Keep one.")))
+    rules.check_new_values(policies, errors)
     return policies
 
 
@@ -141,6 +142,10 @@ def _parse_table(
     if not 0 < len(written) <= MOST_RULES:
         message = _("A table takes 1 to %d rules.") % MOST_RULES
         errors.add(path, ConfigError(Code.SHAPE, message, _("For example: %s") % POLICY_EXAMPLE))
+        return []
+    if _is_keyed_by_name(raw):
+        hint = _('Write a list, and put each name in its rule: [{"name": "debug", ...}, ...].')
+        errors.add(path, ConfigError(Code.SHAPE, _("Rules are not a dict."), hint))
         return []
     found: list[list[Policy]] = [[] for _declaration in declared]
     for position, rule in enumerate(written):
@@ -176,6 +181,13 @@ def _parse_table(
     for parsed in whole:
         rules.check_together(parsed, errors)
     return [policy for parsed in whole for policy in parsed]
+
+
+def _is_keyed_by_name(raw: object) -> bool:
+    items = raw.items() if isinstance(raw, Mapping) else ()
+    return bool(items) and all(
+        isinstance(rule, Mapping) and not find(str(name), READERS) for name, rule in items
+    )
 
 
 def _label(rule: object, position: int) -> object:

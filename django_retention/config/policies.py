@@ -109,6 +109,25 @@ class Policy:
             return _("%(path)s days, at least %(age)s") % {"path": self.days.path, **names}
         return _("%(age)s from %(end)s") % names if self.max_age.counted_from else str(self.max_age)
 
+    @property
+    def due_text(self) -> str:
+        """Which rows it is for, in a phrase."""
+        if self.is_forever:
+            return _("kept forever")
+        if self.cap is None:
+            return _("older than %s") % self.age_text
+        newest = f"{self.cap.count:,}"
+        if group := ", ".join(each.name for each in self.cap.per):
+            newest = _("%(count)s per %(group)s") % {"count": newest, "group": group}
+        if self.max_age is None:
+            return _("beyond the newest %s") % newest
+        message = _("older than %(age)s or beyond the newest %(count)s")
+        return message % {"age": self.age_text, "count": newest}
+
+    def is_one_cutoff(self, cutoff: datetime) -> bool:
+        """False where rows or groups have their own, and where no row can be due."""
+        return not (self.row_ages or (self.cap and self.cap.per) or cutoff == EPOCH)
+
     def cutoff(self, now: datetime) -> datetime:
         """No row with a later anchor is old. The epoch, if no age lets a row go."""
         return self.max_age.cutoff(now) if self.max_age else EPOCH

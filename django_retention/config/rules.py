@@ -1,5 +1,6 @@
 """Which options, and which rules of one table, can stand together."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from django_retention.config.errors import Code, ConfigError, ConfigErrors, list
 from django_retention.config.filters import implies, plain_filter
 from django_retention.config.names import fold
 from django_retention.config.policies import Policy
+from django_retention.config.tables import concrete
 
 ROWS_ONLY = ("cap", "orphans", "anonymize")
 NOT_WITH_ANONYMIZE = ("archive", "cascade", "orphans", "cap")
@@ -74,6 +76,25 @@ def check_together(policies: Sequence[Policy], errors: ConfigErrors) -> None:
             message = _("The rules of one table name different databases.")
             hint = _("Give each rule the same `database`.")
             errors.add(policy.path, ConfigError(Code.DATABASE, message, hint))
+
+
+def check_new_values(policies: Sequence[Policy], errors: ConfigErrors) -> None:
+    """Two rules that give one field different values would undo each other on every call."""
+    setting: dict[object, list[Policy]] = defaultdict(list)
+    for policy in policies:
+        for field, value in policy.anonymize.items():
+            for other in setting[field]:
+                if other.anonymize[field] != value and _can_share_rows(policy, other):
+                    message = _("%(other)s gives `%(field)s` another value.")
+                    names = {"other": other.name, "field": field.name}
+                    hint = _("Give it the same value in both rules, or remove it from one.")
+                    errors.add(policy.path, ConfigError(Code.VALUE, message % names, hint))
+            setting[field].append(policy)
+
+
+def _can_share_rows(one: Policy, other: Policy) -> bool:
+    ours, theirs = concrete(one.model), concrete(other.model)
+    return issubclass(ours, theirs) or issubclass(theirs, ours)
 
 
 def check_anonymized(policy: Policy, others: Sequence[Policy]) -> None:

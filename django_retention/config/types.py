@@ -37,7 +37,7 @@ class RetentionPolicy(TypedDict, total=False):
     orphans: Sequence[str]
     signals: bool
     bypass_delete: bool
-    database: str | None
+    database: str | Sequence[str] | None
     strategy: Strategy
     create_index: bool
     archive: str | None

@@ -119,12 +119,14 @@ def _tree(line: Line) -> Tree:
 
 def _table(run: Run) -> Table:
     output = table_with(_("Policy"), _("Table"))
-    for heading in (_("Deleted"), _("Skipped"), _("Time")):
+    anonymizes = any(table.policy.anonymize for table in run.tables)
+    for heading in (_("Deleted"), *[_("Anonymised")] * anonymizes, _("Skipped"), _("Time")):
         output.add_column(heading, justify="right", no_wrap=True)
     output.add_column(_("Outcome"))
     for table in _planned(run):
         *children, root = table.results()
-        figures = f"{root.deleted:,}", f"{root.skipped:,}", f"{table.seconds:.1f} s"
+        counts = root.deleted, *[root.anonymized] * anonymizes, root.skipped
+        figures = *(f"{count:,}" for count in counts), f"{table.seconds:.1f} s"
         output.add_row(table.label, root.table, *figures, _outcome(table, _("done")))
         for child in reversed(children):
             output.add_row("", f"+ {child.table}", f"{child.deleted:,}")

@@ -46,8 +46,8 @@ def print_report(console: Console, report: Report) -> None:
         table.add_row(
             each.label,
             Text(str(each.state.label), COLOURS.get(each.state, "")),
-            each.policy.age_text,
-            f"{each.measured.cutoff.astimezone(timezone.get_current_timezone()):%Y-%m-%d %H:%M}",
+            each.policy.due_text if each.policy.cap else each.policy.age_text,
+            f"{timezone.localtime(each.cutoff):%Y-%m-%d %H:%M}" if each.cutoff else "-",
             words.estimate(each.measured.backlog),
             each.oldest_in_words,
             _last_run(each),
@@ -110,7 +110,7 @@ def _databases(status: TableStatus) -> str:
 def _last_run(status: TableStatus) -> str:
     if (run := status.last_run) is None:
         return _("never")
-    return f"{words.row_count(run.parents)}, {words.ago(run.finished_at or run.started_at)}"
+    return f"{words.rows_done(run)}, {words.ago(run.finished_at or run.started_at)}"
 
 
 def _lines(status: TableStatus) -> list[str]:

@@ -19,8 +19,9 @@ from django.utils.tree import Node
 from django_retention.backends import backend_for
 from django_retention.compat import Query
 from django_retention.config.policies import Policy
+from django_retention.plan.caps import capped
 from django_retention.plan.expiry import Expiry, anchor_value, expiry_of
-from django_retention.plan.guards import Guard, Inherited, KeepLast, NotDue
+from django_retention.plan.guards import Cap, Guard, Inherited, KeepLast, NotDue
 from django_retention.plan.plans import Plan
 
 
@@ -29,8 +30,14 @@ def set_back(plan: Plan, grace: timedelta) -> Plan:
     condition = plan.expiry.filter
     if earlier := clock.condition(condition, constants=not plan.policy.has_function):
         condition &= earlier
+    if plan.policy.cap:  # rows that have come since push none beyond it
+        condition &= clock.existed(plan.policy)
+    guards = (
+        each for each in plan.guards if not (isinstance(each, Cap) and each.policy is plan.policy)
+    )
     expiry = clock.expiry(plan.policy)._replace(filter=condition)
-    return replace(plan, now=clock.then, expiry=expiry, guards=tuple(clock.guards(plan.guards)))
+    then = replace(plan, now=clock.then, expiry=expiry, guards=tuple(clock.guards(guards)))
+    return capped(then) if plan.policy.cap else then
 
 
 class _Clock:
@@ -60,8 +67,10 @@ class _Clock:
         """Rows that have come since push none out."""
         if guard.ranking.parent and backend_for(self._alias).is_schemaless:
             return guard  # it cannot rank children by a field of their parents
-        existed = Q((f"{guard.policy.anchor.name}__lt", anchor_value(guard.policy, self.then)))
-        return replace(guard, condition=guard.condition & existed)
+        return replace(guard, condition=guard.condition & self.existed(guard.policy))
+
+    def existed(self, policy: Policy) -> Q:
+        return Q((f"{policy.anchor.name}__lt", anchor_value(policy, self.then)))
 
     def condition(self, condition: Q, *, constants: bool = False) -> Q | None:
         """`None` if it holds no time. With `constants`, only `Now()` is one."""

@@ -77,6 +77,9 @@ class Measurer:
         self._schedule = schedule
 
     def measure(self, policy: Policy, found: Measurement) -> None:
+        if policy.is_forever:
+            found.backlog, found.overdue = Estimate(rows=0, exact=True), False
+            return
         try:
             self._measure(policy, found)
         except Exception as error:
@@ -101,7 +104,7 @@ class Measurer:
             self._within_limit(pruner.verify)
             with self.inspector.time_limit(self.limits.lookup):
                 _estimate(pruner, found)
-        if (
+        if policy.has_own_anchor and (
             self.limits.scans
             or found.indexed is not False
             or (found.backlog and found.backlog.exact)
@@ -109,7 +112,8 @@ class Measurer:
             self._within_limit(lambda: self._find_oldest(plan, found))
         if self._holds:
             held = self._holds.guards(plan)
-            if _nothing_before(plan.expiry.cutoff - self.grace, found):
+            latest = plan.expiry.cutoff if policy.cap else policy.cutoff(plan.now - self.grace)
+            if _nothing_before(latest, found):
                 found.overdue = False
             else:
                 self._within_limit(lambda: self._find_overdue(plan, held, found))
@@ -166,7 +170,7 @@ def describe(error: BaseException) -> str:
 def _estimate(pruner: Pruner, found: Measurement) -> None:
     found.cutoff, found.notices = pruner.cutoff, pruner.notices
     found.backlog = pruner.estimate()
-    if isinstance(pruner, RowPruner):
+    if isinstance(pruner, RowPruner) and pruner.plan.policy.has_own_anchor:
         found.indexed = pruner.store.indexed
 
 

@@ -69,17 +69,19 @@ class TableStatus:
     @cached_property
     def overdue(self) -> bool | None:
         """The data decides. Where it cannot, a recent complete run vouches for the table."""
-        found, keep_last = self.measured.overdue, self.policy.keep_last
+        found, policy = self.measured.overdue, self.policy
         if self.measured.error:
             return found
-        # What a function reads, and which children were newest, may have changed at any time.
-        unsure = self.policy.has_function or bool(keep_last and keep_last.parent)
+        # What a function or another row says may have changed at any time.
+        ranks_children = policy.keep_last and policy.keep_last.parent
+        unsure = policy.has_function or policy.days or ranks_children or not policy.has_own_anchor
         if found is False or (found and not unsure):
             return found
         due = self.measured.cutoff.timestamp() - self.grace.total_seconds()
         done = next((run for run in self.runs if run.state is Outcome.DONE), None)
         recent = done and seconds_of(done.cutoff) >= due
-        if found and done:  # a call with a shorter age has a recent cutoff for longer
+        # A cap's cutoff says nothing of time, and a shorter age's looks recent for longer.
+        if done and (found or policy.cap):
             recent = recent and words.since(done.started_at) < self.grace
         return False if recent else found
 
@@ -106,7 +108,14 @@ class TableStatus:
         return State.UNKNOWN if self.overdue is None else State.UP_TO_DATE
 
     @property
+    def cutoff(self) -> datetime | None:
+        cutoff = self.measured.cutoff
+        return cutoff if self.policy.is_one_cutoff(cutoff) else None
+
+    @property
     def oldest_in_words(self) -> str:
+        if not self.policy.has_own_anchor or self.policy.is_forever:
+            return "-"
         if (oldest := self.measured.oldest) is None:
             return _("none") if self.measured.empty else _("unknown")
         age = words.since(oldest)
@@ -149,6 +158,7 @@ class TableStatus:
             "policy": policy.name,
             "domain": policy.domain,
             "key": policy.key,
+            "rule": policy.rule,
             "table": policy.model._meta.db_table,
             "database": policy.alias,
             "schema": measured.target.schema if measured.target else None,
@@ -158,7 +168,11 @@ class TableStatus:
             "archive": policy.archive,
             "keep_last": policy.stated.get("keep_last"),
             "delete_files": policy.delete_files,
-            "cutoff": _moment(measured.cutoff),
+            "cap": policy.stated.get("cap"),
+            "anonymize": [field.name for field in policy.anonymize],
+            "orphans": [field.name for field in policy.orphans],
+            "reason": policy.reason and str(policy.reason),
+            "cutoff": _moment(self.cutoff),
             "backlog": measured.backlog.rows if measured.backlog else None,
             "backlog_exact": bool(measured.backlog and measured.backlog.exact),
             "oldest": _moment(measured.oldest),
@@ -206,7 +220,8 @@ def _run(run: TableRun | None) -> dict[str, Any] | None:
         "outcome": run.state.value,
         "started_at": _moment(run.started_at),
         "finished_at": _moment(run.finished_at),
-        "deleted": run.parents,
+        "deleted": 0 if words.anonymized(run) else run.parents,
+        "anonymized": words.anonymized(run),
         "deleted_by_table": run.counts,
         "skipped": run.skipped,
         "remaining": run.remaining,

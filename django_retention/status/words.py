@@ -1,7 +1,8 @@
 """Figures and times, as the page and the command say them."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from django.utils.formats import number_format
 from django.utils.timesince import timesince
@@ -55,6 +56,16 @@ def ago(moment: datetime) -> str:
     return _("%s ago") % span(length) if length.total_seconds() >= 2 else _("just now")
 
 
+def anonymized(run: TableRun) -> int:
+    """Such a run counts its rows as `parents`, and deletes none."""
+    return 0 if run.deleted else run.parents
+
+
+def rows_done(run: TableRun) -> str:
+    rows = row_count(run.parents)
+    return _("%s anonymised") % rows if anonymized(run) else rows
+
+
 def progress(run: TableRun) -> str:
     if run.backlog is None and not run.parents:
         return _("Preparing the index")
@@ -71,11 +82,15 @@ def traits(policy: Policy) -> list[str]:
     """The options that change which rows go, or what becomes of them."""
     found = {
         _("filtered"): policy.filter is not None or policy.declaration.filter is not None,
+        _("the rows of no rule above"): bool(policy.earlier),
+        _("anonymises %s") % _names(policy.anonymize): bool(policy.anonymize),
+        _("deletes the orphans of %s") % _names(policy.orphans): bool(policy.orphans),
         _("drops partitions"): policy.strategy == "partitions",
         _("TTL index"): policy.strategy == "ttl",
         _keeps(policy.keep_last): policy.keep_last is not None,
         _("archives to %s") % policy.archive: policy.archive is not None,
         _("deletes files"): policy.delete_files,
+        _("reason: %s") % policy.reason: bool(policy.reason),
     }
     return [text for text, applies in found.items() if applies]
 
@@ -90,5 +105,9 @@ def _keeps(ranking: Ranking | None) -> str:
     )
     return message % {
         "count": number(ranking.count),
-        "group": ", ".join(each.name for each in ranking.per),
+        "group": _names(ranking.per),
     }
+
+
+def _names(fields: Iterable[Any]) -> str:
+    return ", ".join(field.name for field in fields)

@@ -1,4 +1,4 @@
-"""A small shop with three growth tables. These settings are for your own machine only."""
+"""A small shop with growth tables and orders. These settings are for your own machine only."""
 
 from pathlib import Path
 
@@ -19,6 +19,25 @@ RETENTION = {
             "filter": {"status": "done"},
             "cascade": ["shop.Step"],
         },
+        "Order": [
+            {
+                "name": "contact",
+                "max_age": "2y",
+                "anchor": "placed_at",
+                "anonymize": {"email": "gone-{pk}@example.invalid", "ip": None},
+            },
+            {
+                "name": "books",
+                "max_age": "10y",
+                "counted_from": "year_end",
+                "anchor": "placed_at",
+                "cascade": ["shop.Line"],
+                "orphans": ["address"],
+                "reason": "Bookkeeping law",
+            },
+        ],
+        # Two years after the newest order that was sent to it.
+        "Address": {"max_age": "2y", "anchor": "orders__placed_at", "anonymize": {"name": ""}},
     },
 }
 

@@ -9,10 +9,11 @@ from django.contrib.sessions.models import Session
 from django.db import transaction
 from django.utils import timezone
 
-from shop.models import Job, PageView, Step
+from shop.models import Address, Job, Line, Order, PageView, Step
 
 PAGE_VIEWS = 150_000
 JOBS = 8_000
+ORDERS = 1_500
 SESSIONS = 15_000
 SESSION_PREFIX = "sample"
 
@@ -59,6 +60,31 @@ def fill_jobs(dice):
     )
 
 
+def fill_orders(dice):
+    """Fifteen years of them, three to each address."""
+    Order.objects.all().delete()
+    Address.objects.all().delete()
+    Address.objects.bulk_create(
+        Address(name=f"Customer {number}", town=dice.choice(["Bergen", "Lyon", "Porto"]))
+        for number in range(ORDERS // 3)
+    )
+    addresses = list(Address.objects.order_by("pk"))
+    Order.objects.bulk_create(
+        Order(
+            placed_at=moment,
+            email=f"customer{number // 3}@example.com",
+            ip=f"192.0.2.{dice.randrange(1, 255)}",
+            address=addresses[number // 3],
+        )
+        for number, moment in enumerate(moments(ORDERS, days=15 * 365))
+    )
+    Line.objects.bulk_create(
+        Line(order_id=order_id, price=dice.randrange(5, 200))
+        for order_id in Order.objects.values_list("pk", flat=True)
+        for _ in range(dice.randrange(1, 4))
+    )
+
+
 def fill_sessions():
     data = SessionStore().encode({"cart": [3, 14]})
     Session.objects.filter(session_key__startswith=SESSION_PREFIX).delete()
@@ -78,4 +104,5 @@ def fill():
     dice = random.Random(0)
     fill_page_views(dice)
     fill_jobs(dice)
+    fill_orders(dice)
     fill_sessions()

@@ -50,7 +50,7 @@ def found():
         ({"memory": {}}, "E002", "django_retention.contrib.mastra"),
         (event(maxBatches=5), "E003", "belongs in RETENTION_OPTIONS"),
         (event(maxRows=5), "E003", "one call deletes, not those that a table keeps"),
-        (event(max_size="5GB"), "E003", "no cap on a table's size"),
+        (event(max_size="5GB"), "E003", 'write "cap"'),
         *((event(**{name: " "}), "E006", "None") for name in ("archive", "database", "keep_last")),
         (event(filter=""), "E008", "'' cannot be imported"),
         ({m.Event: {}}, "E001", "Keys must be strings"),
@@ -118,7 +118,7 @@ def test_settings_as_people_type_them_read_like_clean_ones(settings):
     settings.RETENTION = {" Background_Tasks": {"jobRuns": typed}}
     assert found() == []
     (read,) = read_policies(ConfigErrors())
-    assert (read.name, read.max_age.days, read.batch_size, read.signals) == (
+    assert (read.name, read.max_age.duration.days, read.batch_size, read.signals) == (
         "backgroundTasks.job_runs", 30, 500, False,
     )  # fmt: skip
 
@@ -133,7 +133,7 @@ def test_values_from_an_env_file(settings, tmp_path):
     settings.RETENTION, settings.RETENTION_OPTIONS = env.json("JSON"), env.dict("OPTIONS")
     assert found() == []
     (read,), options = read_policies(ConfigErrors()), read_options(ConfigErrors())
-    assert (read.max_age.days, read.batch_size) == (7, 50)
+    assert (read.max_age.duration.days, read.batch_size) == (7, 50)
     assert (options.max_rows, str(options.window), options.enabled) == (500, "22:00-06:00", False)
     assert (options.grace.days, options.max_duration.seconds) == (2, 600)
 
@@ -142,7 +142,7 @@ def test_values_from_an_env_file(settings, tmp_path):
 def test_mastras_forms_of_an_age_are_read_under_its_spelling_of_the_key(settings, age, minutes):
     settings.RETENTION = {"sessions": {"session": {"maxAge": age}}}
     (read,) = standing_policies()
-    assert read.max_age.total_seconds() == minutes * 60
+    assert read.max_age.duration.total_seconds() == minutes * 60
 
 
 @pytest.mark.databases("sqlite")
@@ -237,6 +237,7 @@ POLICIES = {"sessions": {"session": {"max_age": "1d"}}}
         ("RETENTION_DRY_RUN", "yes", "{'enabled': False}"),
         ("RETENTION_MAX_ROWS", 5, "{'max_rows': 5}"),
         ("RETENTION_WINDOW", "22:00-06:00", "{'window': '22:00-06:00'}"),
+        ("RETENSION", {"testapp": {"Event": [{"name": "a", "cap": {}}]}}, "to RETENTION."),
         *((name, POLICIES, "to RETENTION.") for name in ("RETENTIONS", "RETENTION_POLICIES")),
     ],
 )  # fmt: skip
@@ -358,7 +359,11 @@ def test_start_up_runs_no_query_and_loads_no_engine(tmp_path):
 
 
 def test_the_types_name_every_option():
-    assert set(django_retention.RetentionPolicy.__annotations__) == set(READERS)
+    assert set(django_retention.RetentionPolicy.__annotations__) == {
+        *READERS,
+        "maxAge",
+        "batchSize",
+    }
     assert set(django_retention.RetentionOptions.__annotations__) == {
         *ARGUMENT_READERS,
         "enabled",

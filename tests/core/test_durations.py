@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from django_retention.config.ages import read_age
 from django_retention.config.durations import LONGEST, format_duration, parse_age, parse_duration
 from django_retention.config.errors import ConfigError
 from django_retention.config.windows import parse_window
@@ -28,7 +29,7 @@ def test_accepted(written, hours):
     ("written", "hint"),
     [
         (30, '"30d"'), (0, '"0s"'), ("30", '"30d"'), (2592000, '"2592000s"'),
-        ("6M", '"184d"'), ("6 months", '"184d"'), ("1y", '"366d"'), ("1.000d", '"1000d"'),
+        ("6M", '"6mo"'), ("6 months", '"184d"'), ("1y", '"366d"'), ("1.000d", '"1000d"'),
         *(
             (value, '"30d"')
             for value in (
@@ -61,8 +62,8 @@ def test_minutes_are_printed_as_an_age_may_be_written():
 @pytest.mark.parametrize(
     ("written", "offered"),
     [
-        ("18m", ["18min", "550d"]),
-        (" 18 M", ["18min", "550d"]),
+        ("18m", ["18min", "18mo"]),
+        (" 18 M", ["18min", "18mo"]),
         (30, ["30d", "30s", "30ms"]),
         (86_400_000, ["86400000s", "86400000ms"]),
         ("86400000", ["86400000s", "86400000ms"]),
@@ -76,7 +77,7 @@ def test_an_ambiguous_age_is_refused_with_ages_that_are_accepted(written, offere
     with pytest.raises(ConfigError) as refusal:
         parse_age(written)
     assert re.findall('"(.+?)"', refusal.value.hint) == offered
-    assert all(map(parse_age, offered))
+    assert all(map(read_age, offered))
 
 
 @pytest.mark.parametrize("months", [*range(1, 26), 47, 48, 49, 84, 120])

@@ -12,5 +12,5 @@ INSTALLED_APPS = [
     "reversion",
     "django_retention",
     "django_retention.contrib.mastra",
-    *(f"tests.docs.{app}" for app in ("metrics", "shop", "tracking", "wiki")),
+    *(f"tests.docs.{app}" for app in ("logs", "metrics", "shop", "tracking", "wiki")),
 ]

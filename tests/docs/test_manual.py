@@ -11,7 +11,8 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
 def examples():
-    for page in sorted(PAGES):
+    # The suite `schedules` carries out those of rules.md.
+    for page in sorted({*PAGES} - {ROOT / "docs/rules.md"}):
         for block in re.findall(
             r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL
         ):

@@ -28,6 +28,16 @@ def test_the_demo_prunes_each_table_every_time(manage):
         for table in ("shop_pageview", "shop_job", "shop_step", "django_session"):
             before, after = sizes(output, table)
             assert 0 < after < before / 2
+        for table in ("shop_order", "shop_line", "shop_address"):
+            before, after = sizes(output, table)
+            assert before / 2 < after < before
+    named = (
+        "from shop.models import Order; rows = Order.objects; "
+        "print(rows.exclude(ip=None).count(), rows.exclude(address__name='').count())"
+    )
+    # Two years of the fifteen, and the older orders to the address that straddles the cutoff.
+    with_ip, with_name = map(int, manage("shell", "--verbosity=0", "-c", named).split())
+    assert 198 <= with_ip <= with_name <= 204
     manage("makemigrations", "--check")
 
 

@@ -11,6 +11,7 @@ from pymongo.errors import PyMongoError, ServerSelectionTimeoutError
 from django_retention.backends.inspector import Inspector, Size
 from django_retention.backends.mongodb.server import Server
 from django_retention.backends.mongodb.store import MongoStore
+from django_retention.config.ages import Age
 from django_retention.config.anchors import value_field
 from django_retention.plan.expiry import expiry_of
 from django_retention.plan.plans import Plan
@@ -39,7 +40,8 @@ class MongoDBInspector(Inspector):
 
     def lowest_anchor(self, plan: Plan) -> date | float | None:
         """Through the store, which names the index and does not depend on the engine's SQL."""
-        store = MongoStore(self.server, replace(plan, expiry=expiry_of(plan.policy, LATEST)))
+        any_age = replace(plan.policy, max_age=Age(), row_ages=None, days=None, cap=None)
+        store = MongoStore(self.server, replace(plan, expiry=expiry_of(any_age, LATEST)))
         store.verify()
         value = store.anchor_at(None, 0)
         if value is None or plan.policy.epoch:

@@ -4,9 +4,9 @@ from django.core.management import BaseCommand, call_command
 from rich.console import Console
 from rich.table import Column, Table
 
-from shop.models import Job, PageView, Step
+from shop.models import Address, Job, Line, Order, PageView, Step
 
-SHOWN = [PageView, Job, Step, Session]
+SHOWN = [PageView, Job, Step, Order, Line, Address, Session]
 
 
 class Command(BaseCommand):
