@@ -97,4 +97,6 @@ def _keys_span(plan: Plan) -> float:
     rows: QuerySet[Any] = QuerySet(model, using=plan.alias)
     keys = rows.values_list("pk", flat=True)
     lowest, highest = (keys.order_by(order).first() for order in ("pk", "-pk"))
-    return 0 if lowest is None or highest is None else int(highest - lowest + 1)
+    if isinstance(lowest, int) and isinstance(highest, int):  # an ObjectId's field is one too
+        return highest - lowest + 1
+    return 0 if highest is None else float("inf")
