@@ -18,21 +18,26 @@ class Migration(migrations.Migration):
                         default=uuid.uuid4, editable=False, primary_key=True, serialize=False
                     ),
                 ),
-                ("key", models.CharField(editable=False, max_length=64)),
                 ("month", models.CharField(max_length=7, verbose_name="month")),
                 ("policy", models.CharField(max_length=255, verbose_name="policy")),
                 ("database", models.CharField(max_length=255, verbose_name="database")),
                 ("schema", models.CharField(blank=True, max_length=255, verbose_name="schema")),
-                ("table", models.CharField(max_length=255, verbose_name="table")),
                 ("deleted", models.BigIntegerField(default=0, verbose_name="rows deleted")),
                 ("anonymized", models.BigIntegerField(default=0, verbose_name="rows anonymised")),
+                ("runs", models.BigIntegerField(default=0, verbose_name="runs")),
+                ("interrupted", models.BigIntegerField(default=0, verbose_name="interrupted runs")),
+                ("counts", models.JSONField(default=dict, verbose_name="rows deleted, by table")),
+                ("version", models.BigIntegerField(default=0, editable=False)),
+                ("last_added", models.JSONField(default=list, editable=False)),
             ],
             options={
                 "default_permissions": (),
-                "constraints": [
-                    models.UniqueConstraint(fields=("key",), name="django_retention_total")
-                ],
             },
+        ),
+        migrations.AddField(
+            model_name="tablerun",
+            name="totalled",
+            field=models.BooleanField(default=False, editable=False),
         ),
         migrations.CreateModel(
             name="RuleChange",

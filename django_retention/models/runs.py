@@ -105,6 +105,7 @@ class TableRun(Record, Targeted):
     reason = models.CharField(_("reason"), max_length=40, blank=True)
     error = models.TextField(_("error"), blank=True)
     notices = models.JSONField(_("notices"), default=list)
+    totalled = models.BooleanField(default=False, editable=False)  # it is in a `MonthlyTotal`
     # The table's key while this row is its lease, and otherwise the row's own id.
     lease = models.CharField(max_length=64, editable=False)
 

@@ -36,21 +36,25 @@ class RuleChange(models.Model):
 
 
 class MonthlyTotal(models.Model):
-    """What one policy did to one table in one month."""
+    """What one policy did to one target in one month."""
 
+    # Derived from the next four, so that there is only one.
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, editable=False)
-    key = models.CharField(max_length=64, editable=False)  # a digest of the next five
     month = models.CharField(_("month"), max_length=7)  # as "2027-01"
     policy = models.CharField(_("policy"), max_length=255)
     database = models.CharField(_("database"), max_length=255)
     schema = models.CharField(_("schema"), max_length=255, blank=True)
-    table = models.CharField(_("table"), max_length=255)
     deleted = models.BigIntegerField(_("rows deleted"), default=0)
     anonymized = models.BigIntegerField(_("rows anonymised"), default=0)
+    runs = models.BigIntegerField(_("runs"), default=0)
+    interrupted = models.BigIntegerField(_("interrupted runs"), default=0)
+    counts = models.JSONField(_("rows deleted, by table"), default=dict)
+    # With these, each run is added exactly once, even where there are no transactions.
+    version = models.BigIntegerField(default=0, editable=False)
+    last_added = models.JSONField(default=list, editable=False)
 
     class Meta:
         default_permissions = ()
-        constraints = [models.UniqueConstraint(fields=["key"], name="django_retention_total")]
 
     def __str__(self) -> str:
         return f"{self.month} {self.policy}"
