@@ -12,8 +12,9 @@ from typing import Any
 from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import FieldDoesNotExist
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, Error, connections
 from django.db.models import DecimalField, FloatField, IntegerField, Model
+from django.utils.functional import SimpleLazyObject
 from django.utils.translation import gettext as _
 
 from django_retention.config import values
@@ -121,7 +122,10 @@ class TenantAges:
 
     @classmethod
     def here(cls) -> "TenantAges":
-        return cls.of(covers_tenants() and getattr(connections[tenant_alias()], "tenant", None))
+        """It runs no query in `public`, and so none at start-up."""
+        return cls(
+            SimpleLazyObject(lambda: _row_of(schema)) if (schema := current_tenant()) else None
+        )  # type: ignore[arg-type]
 
     def key(self, retention: object) -> tuple[str, ...]:
         """Tenants that have the same one have the same policies."""
@@ -162,7 +166,7 @@ class TenantAges:
         field = _days_field(ages.days_from)
         try:
             days = None if self._row is None else self._row[field]
-        except KeyError:  # it was deferred
+        except KeyError:  # there is no such row
             return None
         if days is None:
             defaults = (value for key, value in raw.items() if fold(key) == "default")
@@ -172,6 +176,14 @@ class TenantAges:
             self.notices.append(message % {"policy": name, "field": field, "days": days})
             return None
         return None if days > MOST_DAYS else timedelta(days=float(days))
+
+
+def _row_of(schema: str) -> Mapping[str, Any]:
+    """`schema_context()` gives the connection a name, and no row."""
+    tenants = tenant_model()._base_manager.using(tenant_alias())
+    with suppress(Error):  # whatever comes next meets it again
+        return tenants.filter(schema_name=schema).values().first() or {}
+    return {}
 
 
 def without_a_row() -> TenantAges:

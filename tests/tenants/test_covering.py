@@ -1,5 +1,6 @@
 """With django_retention.contrib.tenants, a call from `public` covers every schema."""
 
+import asyncio
 import json
 import time
 from dataclasses import replace
@@ -16,7 +17,7 @@ from django.db.models import Q
 from django.test import Client
 from django_tenants.utils import schema_context
 
-from django_retention import PruneError, prune
+from django_retention import PruneError, aprune, expiring, prune
 from django_retention.admin import starting
 from django_retention.config.settings import standing_policies
 from django_retention.contrib.tenants.apps import check_set_up
@@ -24,7 +25,7 @@ from django_retention.history import controls
 from django_retention.models import Hold, PruneRun, TableRun, TenantVisit
 from django_retention.status.report import COMMAND, PAGE, build_report
 from tests.admin.helpers import act, text, url
-from tests.core.helpers import after_each_batch, ago, sql
+from tests.core.helpers import after_each_batch, ago, once, sql
 from tests.history.helpers import stuck_after_first_batch
 from tests.tenants.helpers import ONLY_ACME, ROWS, SCHEMAS, sessions, where
 from tests.tenants.site.models import Customer, Upload, Visit
@@ -147,6 +148,7 @@ def test_a_tenant_has_its_own_age(settings, days, more, kept):
     Customer.objects.filter(schema_name="acme").update(retention_days=days)
     Customer.objects.exclude(schema_name="acme").update(retention_days=25)
     with schema_context("acme"):
+        assert expiring("sessions.Session", within="1h").count() == ROWS - kept
         prune()
     assert sessions() == UNTOUCHED | {"acme": kept}
     output = command("prune_retention")
@@ -352,3 +354,41 @@ def test_files_that_a_crash_left_are_removed_in_an_idle_tenant(settings, tmp_pat
     before = TableRun.objects.filter(schema="acme").count()
     prune(retention=retention, schema="acme")
     assert TableRun.objects.filter(schema="acme").count() == before
+
+
+def test_the_checks_see_past_an_age_that_is_the_tenants(settings):
+    settings.RETENTION = {"site": {"Visit": {"max_age": OWN_AGE}}}
+    assert [each.id for each in check_set_up()] == ["django_retention.E007"]
+
+
+def test_indexes_a_window_and_async_code_cover_every_tenant(settings):
+    def indexed():
+        query = "SELECT count(*) FROM pg_indexes WHERE indexname LIKE 'retention_site_upload%'"
+        return sql(query)[0][0]
+
+    uploads = {"site": {"Upload": {"max_age": "30d", "anchor": "at"}}}
+    command("prune_retention", "--indexes-only", "--retention", json.dumps(uploads))
+    assert indexed() == len(SCHEMAS)
+    closed = f"{ago(0, hours=3):%H}:00-{ago(0, hours=2):%H}:00"
+    assert outcomes(prune(window=closed)) == dict.fromkeys(SCHEMAS, (0, "window"))
+    with schema_context("acme"):
+        asyncio.run(aprune(workers=2))
+    assert sessions() == ONLY_ACME
+    asyncio.run(aprune(workers=2))
+    assert sessions() == EMPTY
+
+
+def test_a_tenant_that_is_dropped_in_mid_call_takes_no_rows_of_public(other):
+    def drop():
+        other.run(lambda: sql("ALTER SCHEMA acme RENAME TO gone"))
+
+    try:
+        with after_each_batch(once(drop)), pytest.raises(PruneError, match="does not reach"):
+            prune(schema="acme,bolt")
+    finally:
+        sql("ALTER SCHEMA gone RENAME TO acme")
+    assert sessions() == {"public": ROWS, "acme": ROWS - 2, "bolt": 0}
+    assert dict(TableRun.objects.values_list("schema", "outcome")) == {
+        "acme": "failed",
+        "bolt": "done",
+    }
