@@ -106,10 +106,11 @@ class RunNow(Preview):
 
     def _report(self, table: TableRunner) -> None:
         name = table.label
-        text = _("Ran %(name)s: %(rows)s deleted.") % {
-            "name": name,
-            "rows": words.row_count(table.parents),
-        }
+        text = (
+            _("Ran %(name)s: %(rows)s anonymised.")
+            if table.policy.anonymize
+            else _("Ran %(name)s: %(rows)s deleted.")
+        ) % {"name": name, "rows": words.row_count(table.parents)}
         if table.error_text:
             messages.error(self.request, f"{text} {table.error_text}")
         elif table.reason:

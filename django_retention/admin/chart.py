@@ -44,11 +44,18 @@ def chart_of(runs: Sequence[TableRun]) -> Chart | None:
         bars[failed].append(f"M{x},{BOTTOM}h{bar}v-{tall:.1f}h-{bar}z")
         if run.remaining is not None:
             points.append(f"{x + bar},{BOTTOM - height(run.remaining):.1f}")
-    label = ngettext(
+    message = ngettext(
         "Last run: %(rows)s deleted. Backlog: from %(first)s to %(last)s.",
         "Last %(runs)d runs: %(rows)s deleted. Backlog: from %(first)s to %(last)s.",
         len(runs),
-    ) % {
+    )
+    if any(map(words.anonymized, runs)):
+        message = ngettext(
+            "Last run: %(rows)s anonymised. Backlog: from %(first)s to %(last)s.",
+            "Last %(runs)d runs: %(rows)s anonymised. Backlog: from %(first)s to %(last)s.",
+            len(runs),
+        )
+    label = message % {
         "runs": len(runs),
         "rows": words.row_count(sum(run.parents for run in runs)),
         "first": _backlog(first),

@@ -23,8 +23,8 @@ class Row:
         self.name, self.label = policy.name, status.label
         self.label_parts = status.label.split(".")  # a long one may break between them
         self.state, self.state_label = status.state.value, str(status.state.label)
-        self.age = _("older than %s,") % policy.age_text
-        self.cutoff = _("before %s") % _local(measured.cutoff)
+        self.age = policy.due_text + "," * bool(status.cutoff)
+        self.cutoff = _("before %s") % _local(status.cutoff) if status.cutoff else ""
         self.traits = words.traits(policy)
         self.summary = status if isinstance(status, Summary) else None
         if self.summary and self.summary.ages_differ:
@@ -47,7 +47,7 @@ class Row:
         self.own_pause = pause is not None and pause.table == policy.model._meta.db_table
         if tenant := current_tenant():  # it can lift only its own
             self.own_pause = self.own_pause and pause is not None and pause.schema == tenant
-        self.can_run = not (status.halted or status.running or measured.absent)
+        self.can_run = not (status.halted or status.running or measured.absent or policy.is_forever)
 
 
 def live_figures(run: TableRun) -> dict[str, Any]:
@@ -62,10 +62,10 @@ def live_figures(run: TableRun) -> dict[str, Any]:
 
 def _last_run(run: TableRun) -> dict[str, Any]:
     moment = run.finished_at or run.started_at
-    related = run.deleted - run.parents
+    related = max(run.deleted - run.parents, 0)
     return {
         "id": run.run_id if not (tenant := current_tenant()) or run.run.schema == tenant else None,
-        "rows": words.row_count(run.parents),
+        "rows": words.rows_done(run),
         "related": related and _("+ %s related") % words.number(related),
         "outcome": "" if run.state is Outcome.DONE else run.state.label,
         "ago": words.ago(moment),

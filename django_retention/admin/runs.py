@@ -61,6 +61,8 @@ class TableRunInline(ReadOnly, admin.StackedInline):  # type: ignore[type-arg]
 
     @admin.display(description=_("rows deleted"))
     def by_table(self, record: TableRun) -> str:
+        if words.anonymized(record):
+            return _("None. %s.") % words.rows_done(record)
         lines = [f"{table}: {words.number(rows)}" for table, rows in record.counts.items()]
         return "\n".join(lines) or "0"
 

@@ -123,9 +123,9 @@ class TenantAges:
     @classmethod
     def here(cls) -> "TenantAges":
         """It runs no query in `public`, and so none at start-up."""
-        return cls(
-            SimpleLazyObject(lambda: _row_of(schema)) if (schema := current_tenant()) else None
-        )  # type: ignore[arg-type]
+        schema = current_tenant()
+        row: Any = SimpleLazyObject(lambda: _row_of(schema)) if schema else None
+        return cls(row)
 
     def key(self, retention: object) -> tuple[str, ...]:
         """Tenants that have the same one have the same policies."""

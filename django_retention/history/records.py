@@ -93,6 +93,7 @@ def _in_force(policy: Policy) -> dict[str, Any]:
     options = {each.name: getattr(policy, each.name) for each in fields(policy)}
     options["anchor"] = ", ".join(anchor.path for anchor in policy.anchors)
     options["max_age"] = policy.age_text
+    options["anonymize"] = {field.name: new for field, new in policy.anonymize.items()} or None
     options |= {"declared_filter": declared.filter, "protect": declared.protect}
     options |= {"model": policy.model._meta.label, "cascade": [*declared.cascade, *policy.cascade]}
     return {

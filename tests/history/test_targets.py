@@ -312,7 +312,7 @@ def test_the_heartbeat_hears_a_stop_in_the_callers_schema(other):
     runs = []
     with inside(ACME), after_each_batch(once(stop_and_stay_away)):
         execute({"retention": TWO}, [Noting()])
-    assert [job.reason for job in runs[0].jobs] == ["cancelled"] * 2
+    assert [table.reason for table in runs[0].tables] == ["cancelled"] * 2
 
 
 def test_the_status_measures_the_callers_schema():
