@@ -251,3 +251,21 @@ def test_a_table_may_pass_its_cap_within_the_grace(settings, per, age):
     assert (statuses()[0]["backlog"], complaint()) == (3, None)
     assert "beyond the newest 2" in command()
     assert "overdue" in complaint("--grace", "23h")
+
+
+@pytest.mark.databases("sqlite")
+@pytest.mark.parametrize(
+    ("fill", "words"),
+    [
+        (logs, "logs.Entry.audit kept forever filtered reason: Audit law"),
+        (orders, "Ran shop.Address: 1 row anonymised."),
+        (customers, "older than customer__retention_days days, at least 7d the rows of no rule"),
+        (requests, "logs.Request beyond the newest 3"),
+    ],
+)
+def test_the_page_says_what_each_rule_does(follow, fill, words, admin_client, monkeypatch):
+    monkeypatch.setattr("django_retention.admin.starting.has_celery", lambda: False)
+    follow(fill)
+    page = act(admin_client, "run", confirmed="yes")
+    assert words.replace(" ", "") in page.replace(" ", "")
+    assert "1970" not in page

@@ -285,3 +285,26 @@ def test_a_key_that_names_several_tables(settings):
     fill(Indexed, old=1)
     assert [each["table"] for each in statuses()] == ["testapp_event", "testapp_indexed"]
     assert complaint().startswith("testapp.log (testapp_indexed): ")
+
+
+@pytest.mark.databases("sqlite", "mongodb")
+@pytest.mark.parametrize(
+    ("options", "backlog"),
+    [
+        ({"cap": {"count": 3}}, 2),
+        ({"max_age": "1y", "anonymize": {"status": ""}}, 4),
+        ({"max_age": "1y", "anchor": ["day", "at"]}, 4),
+        ({"max_age": {"days_from": "epoch", "at_least": "7d", "default": "1y"}}, 4),
+    ],
+    ids=["cap", "anonymize", "anchors", "days_from"],
+)
+def test_the_backlog_of_each_kind_of_rule(settings, options, backlog):
+    kept = {"name": "kept", "filter": {"n": -1}, "max_age": "forever"}
+    settings.RETENTION = {"testapp": {"Event": [kept, {"name": "it", "anchor": "at", **options}]}}
+    fill(Event, old=4, young=1)
+    assert [(each["state"], each["backlog"]) for each in statuses()] == [
+        ("up_to_date", 0),
+        ("behind", backlog),
+    ]
+    prune()
+    assert ([each["backlog"] for each in statuses()], complaint()) == ([0, 0], None)
