@@ -103,6 +103,7 @@ def execute(
     # These import models, and `prune` may be imported before the apps are loaded.
     from django_retention.history.places import SharedTables
     from django_retention.history.recorder import Recorder, cleaning_up
+    from django_retention.history.rule_changes import Brake
     from django_retention.history.visits import Visits
     from django_retention.holds.gate import Holds
 
@@ -115,6 +116,7 @@ def execute(
     holds, recorder = Holds(), Recorder(origin or Origin(), indexes_only=indexes_only)
     hooks: list[Gate | Observer] = [TtlReconciler(standing=scope.retention is None), SharedTables()]
     hooks += [holds] if options.dry_run else [recorder, holds]
+    hooks += [Brake(indexes_only=indexes_only)] if scope.retention is None else []
     hooks += [] if options.dry_run or indexes_only else [SignalObserver()]
     run = Run(
         options=options,

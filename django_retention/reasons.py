@@ -14,6 +14,7 @@ class Reason(TextChoices):
     LOCKED = "locked", _("rows are locked by someone else")
     ANOTHER_RUNNER = "another_runner", _("another runner has this table")
     PAUSED = "paused", _("paused")
+    UNCONFIRMED = "unconfirmed", _("its changed rules are not confirmed")
     WINDOW = "window", _("outside the window")
     REPLICA_LAG = "replica_lag", _("replicas are behind")
     DISABLED = "disabled", _("retention is disabled")

@@ -28,7 +28,7 @@ class Progress(AdminView):
         sees_holds = self.site.is_registered(Hold) and any(
             user.has_perm(f"django_retention.{verb}_hold") for verb in ("view", "change")
         )
-        names = ("preview", "run", "stop", "pause", "resume", "board", "pulse")
+        names = ("preview", "run", "confirm", "stop", "pause", "resume", "board", "pulse")
         return {
             "report": report,
             "rows": [Row(table) for table in report.tables],

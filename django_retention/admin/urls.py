@@ -13,6 +13,7 @@ VIEWS = {
     "pulse": ("pulse/", "progress.LiveFigures"),
     "preview": ("preview/", "actions.Preview"),
     "run": ("run/", "actions.RunNow"),
+    "confirm": ("confirm/", "confirming.Confirm"),
     "stop": ("stop/", "actions.Stop"),
     "pause": ("pause/", "actions.Pause"),
     "resume": ("resume/", "actions.Resume"),

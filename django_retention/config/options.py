@@ -58,6 +58,7 @@ class Options(NamedTuple):
         Option(parse_duration, "TIME", "Wait while a replica is further behind.", paces=True),
     ] = None
     enabled: bool = True
+    confirm_changes: bool = True
     grace: timedelta = timedelta(days=2)
     dry_run: bool = False
 
@@ -71,6 +72,7 @@ ARGUMENT_READERS = {name: values.optional(option.read) for name, option in CALL_
 SETTING_READERS: dict[str, values.Reader] = {
     **ARGUMENT_READERS,
     "enabled": values.boolean,
+    "confirm_changes": values.boolean,
     "grace": values.optional(parse_duration),
 }
 EXAMPLE = '{"max_duration": "10m"}'

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import timedelta
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from django.apps import apps
 from django.conf import settings
@@ -114,6 +114,7 @@ class TenantAges:
     def __init__(self, row: Mapping[str, Any] | None) -> None:
         self._row = row
         self._written: list[str] = []
+        self._sources: dict[tuple[str, str], object] = {}
         self.notices: list[str] = []
 
     @classmethod
@@ -126,6 +127,17 @@ class TenantAges:
         schema = current_tenant()
         row: Any = SimpleLazyObject(lambda: _row_of(schema)) if schema else None
         return cls(row)
+
+    @classmethod
+    def as_stated(cls) -> "TenantAges":
+        """For no tenant. `source_of` then gives each age as the settings have it."""
+        return cls(defaultdict(lambda: MOST_DAYS))
+
+    def source_of(self, policy: Policy) -> RowAges | None:
+        for (path, rule), value in self._sources.items():
+            if policy.path.startswith(path) and fold(policy.rule or "") == rule:
+                return cast("RowAges", read_age(value))
+        return None
 
     def key(self, retention: object) -> tuple[str, ...]:
         """Tenants that have the same one have the same policies."""
@@ -155,6 +167,8 @@ class TenantAges:
         for option, value in raw.items():
             if fold(str(option)) == "maxage" and _is_the_tenants(value, *names):
                 result[option] = keeps
+                rule = next((raw[key] for key in raw if fold(str(key)) == "name"), "")
+                self._sources[item_path(parent, names[1]), fold(str(rule))] = value
                 with errors.at(item_path(item_path(parent, names[1]), option)):
                     result[option] = self._age(value, ".".join(names)) or keeps
                 self._written.append(str(result[option]))

@@ -62,6 +62,7 @@ class CallOptions(TypedDict, total=False):
 
 class RetentionOptions(CallOptions, total=False):
     enabled: bool
+    confirm_changes: bool
     grace: Duration
 
 

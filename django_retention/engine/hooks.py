@@ -82,7 +82,7 @@ class SignalObserver(Observer):
         for notice in table.notices:
             logger.warning("%s: %s", table.label, notice)
         logger.log(
-            logging.ERROR if table.error else logging.INFO,
+            logging.ERROR if table.reason in {Reason.ERROR, Reason.UNCONFIRMED} else logging.INFO,
             "%s: %s %d, skipped %d, %s",
             table.label,
             "anonymised" if table.policy.anonymize else "deleted",

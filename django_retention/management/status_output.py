@@ -23,6 +23,7 @@ from django_retention.status.targets import Summary
 
 COLOURS = {
     State.FAILING: "bold red",
+    State.UNCONFIRMED: "bold red",
     State.BEHIND: "yellow",
     State.RUNNING: "cyan",
     State.STOPPING: "cyan",
@@ -54,7 +55,7 @@ def print_report(console: Console, report: Report) -> None:
             *([_databases(each)] if elsewhere else []),
         )
     console.print(table)
-    lines = [*filter(None, [report.error]), *report.remarks]
+    lines = [*filter(None, [report.error]), *report.warnings, *report.remarks]
     lines += [f"{each.label}: {line}" for each in report.tables for line in _lines(each)]
     if lines:
         console.print("\n" + "\n".join(lines), soft_wrap=True)

@@ -13,6 +13,7 @@ from django_retention.engine.threads import no_answer, on_each
 from django_retention.history.controls import read_pauses
 from django_retention.history.db import migrated, rows
 from django_retention.history.reading import live_runs, recent_runs
+from django_retention.history.rule_changes import Change, waiting_changes
 from django_retention.history.visits import read_visits
 from django_retention.models import Hold, Outcome, Pause, PruneRun, TableRun
 from django_retention.status.measuring import describe
@@ -43,6 +44,7 @@ class Activity:
     live: LiveState = field(default_factory=LiveState)
     recent: dict[Policy, list[TableRun]] = field(default_factory=dict)  # newest first
     holds: list[Hold] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)  # that could lose more
     # By schema and policy, under django_retention.contrib.tenants:
     done: dict[tuple[str, str], float] = field(default_factory=dict)
     undone: set[tuple[str, str]] = field(
@@ -81,7 +83,14 @@ def read_activity(policies: Sequence[Policy], seconds: float, reached: Collectio
                 done, undone = read_visits(current_tenant()) if covers_tenants() else ({}, set())
             holds = [hold for hold in rows(Hold).order_by("created_at") if hold.in_force]
             answers.append(
-                Activity(live=live, recent=recent, holds=holds, done=done, undone=undone)
+                Activity(
+                    live=live,
+                    recent=recent,
+                    holds=holds,
+                    changes=waiting_changes(),
+                    done=done,
+                    undone=undone,
+                )
             )
         except Exception as error:
             answers.append(Activity(error=describe(error)))

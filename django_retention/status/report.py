@@ -17,9 +17,11 @@ from django_retention.engine.coverage import Coverage, Scope
 from django_retention.history.controls import EVERYTHING, general_pause, pause_of
 from django_retention.history.db import bare, seconds_of
 from django_retention.history.reading import runs_at
+from django_retention.history.rule_changes import Change, distinct
 from django_retention.models import Hold, Outcome, TableRun
 from django_retention.plan.relations import unit_tables
 from django_retention.plan.target import Target
+from django_retention.status import words
 from django_retention.status.activity import RECENT_RUNS, Activity, read_activity
 from django_retention.status.measuring import (
     Limits,
@@ -45,6 +47,7 @@ class Report:
     refusals: list[str]  # faults in the settings that did not stop start-up
     gaps: list[str]  # expired rows on an alias that a policy may have been meant for
     notices: list[str]
+    changes: list[Change]  # those for which a table waits
 
     @property
     def by_state(self) -> list[tuple[State, list[TableStatus]]]:
@@ -70,11 +73,15 @@ class Report:
         return [*remarks, *self.gaps, *self.notices[:MOST_NOTICES]]
 
     @property
+    def warnings(self) -> list[str]:
+        return [change.warning for change in self.changes]
+
+    @property
     def problems(self) -> list[str]:
         named = [f"{each.label}: {text}" for each in self.tables for text in each.problems]
         if not (self.tables or self.refusals):
             named.append(_("RETENTION has no policy, so nothing is being pruned."))
-        return [*filter(None, [self.error]), *self.refusals, *named, *self.gaps]
+        return [*filter(None, [self.error]), *self.refusals, *self.warnings, *named, *self.gaps]
 
 
 def build_report(
@@ -104,6 +111,14 @@ def build_report(
         measured[policy] = replace(unmeasured(policy), error=error)
     recent = {(each.name, each.model, each.alias): runs for each, runs in activity.recent.items()}
 
+    names = {policy.name for policy in policies}
+    changes = [
+        change
+        for change in (activity.changes if options.confirm_changes else ())
+        if any(policy.name in names for policy in change.policies)
+    ]
+    waiting = {(policy.name, policy.alias) for change in changes for policy in change.policies}
+
     def status_of(policy: Policy, facts: Measurement) -> TableStatus:
         runs = recent.get((policy.name, policy.model, policy.alias), [])
         return TableStatus(
@@ -115,6 +130,7 @@ def build_report(
             holds=_holds_on(policy, activity.holds, facts.target),
             grace=grace,
             enabled=options.enabled,
+            unconfirmed=(policy.name, policy.alias) in waiting,
         )
 
     groups: dict[object, list[TableStatus]] = {(p.name, p.model): [] for p in policies}
@@ -142,10 +158,22 @@ def build_report(
         activity=activity,
         enabled=options.enabled,
         refusals=refusals,
+        changes=distinct(changes),
         # A policy that names its databases has left the others out on purpose.
         gaps=[text for policy, text in gaps if policy.database is None],
         notices=[*coverage.notices, *(text for policy, text in gaps if policy.database)],
     )
+
+
+def rows_at_stake(changes: Sequence[Change], limits: Limits) -> list[str]:
+    """For each policy that waits for these changes, the rows that are due under the new rules."""
+    waiting = {(policy.name, policy.alias) for change in changes for policy in change.policies}
+    policies = [p for p in read_policies(ConfigErrors()) if (p.name, p.alias) in waiting]
+    message = _("%(name)s: rows that are due now: %(rows)s.")
+    return [
+        message % {"name": table.label, "rows": words.estimate(table.measured.backlog)}
+        for table in build_report(policies, limits).tables
+    ]
 
 
 def _coverage(policies: Sequence[Policy], limits: Limits) -> Coverage:

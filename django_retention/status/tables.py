@@ -23,6 +23,7 @@ BOUNDS = {Reason.MAX_ROWS, Reason.MAX_BATCHES, Reason.MAX_DURATION}
 
 class State(TextChoices):
     FAILING = "failing", gettext_lazy("failing")
+    UNCONFIRMED = "unconfirmed", gettext_lazy("not confirmed")
     BEHIND = "behind", gettext_lazy("behind")
     RUNNING = "running", gettext_lazy("running")
     STOPPING = "stopping", gettext_lazy("stopping")
@@ -42,6 +43,7 @@ class TableStatus:
     holds: list[Hold]  # on any table of its units
     grace: timedelta
     enabled: bool
+    unconfirmed: bool  # it waits for a change of rules
 
     @property
     def place(self) -> str:
@@ -98,6 +100,8 @@ class TableStatus:
             return State.ABSENT
         if measured.error:
             return State.FAILING
+        if self.unconfirmed:
+            return State.UNCONFIRMED
         if self.halted and measured.self_pruning is False:
             return State.PAUSED
         if self.failure:

@@ -44,6 +44,7 @@ class Summary(TableStatus):
     def state(self) -> State:
         states = {each.state for each in self.targets}
         states |= {State.UNKNOWN} if self.unmeasured else set()
+        states |= {State.UNCONFIRMED} if self.unconfirmed else set()
         if self.count > len(self.targets) + self.unmeasured:
             states.add(State.PAUSED if self.halted else State.UP_TO_DATE)
         return next(state for state in State if state in states)

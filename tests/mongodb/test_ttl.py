@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from django.core import checks, mail
 from django.core.exceptions import ImproperlyConfigured, ValidationError
-from django.core.management import call_command
+from django.core.management import CommandError, call_command
 from django.db import connections
 from django.db.models import Q, signals
 
@@ -41,6 +41,17 @@ def in_place(settings, bare):
     settings.RETENTION = ttl()
     prune()
     assert (ttl_ages(m.Event), reported()) == ([30 * DAY], [])
+
+
+def test_a_shorter_age_reaches_the_index_only_once_it_is_confirmed(in_place, settings):
+    settings.RETENTION = ttl(max_age="3d")
+    assert prune()[0].reason == "unconfirmed"
+    with pytest.raises(CommandError, match="confirmed"):
+        call_command("prune_retention", "--indexes-only", verbosity=0)
+    call_command("migrate", verbosity=0)
+    assert ttl_ages(m.Event) == [30 * DAY]
+    call_command("prune_retention", "--confirm", "testapp.Event", verbosity=0)
+    assert ttl_ages(m.Event) == [3 * DAY]
 
 
 @pytest.mark.parametrize(
@@ -90,6 +101,7 @@ def test_indexes_only_creates_it_and_a_part_of_a_second_rounds_up(settings):
 def test_the_age_is_changed_in_place(settings, server, days, warnings):
     assert "is in place" in prune_root(None).notices[0]
     settings.RETENTION = ttl(max_age=timedelta(days))
+    settings.RETENTION_OPTIONS = {"confirm_changes": False}
     assert reported() == warnings
     with failing(server, "createIndexes", m.Event, "alwaysOn", errorCode=8):
         assert "was changed" in prune_root(None).notices[0]
@@ -126,7 +138,7 @@ def test_an_index_that_cannot_be_built_is_an_error(settings, server):
     ids=["gone", "rows", "moved", "filtered", "per call"],
 )
 def test_it_does_not_outlive_its_policy(settings, retention, arguments, ages):
-    settings.RETENTION = retention
+    settings.RETENTION, settings.RETENTION_OPTIONS = retention, {"confirm_changes": False}
     prune(dry_run=True)
     assert (ttl_ages(m.Event), reported()) == ([30 * DAY], ["W020"])
     prune(**arguments)

@@ -5,6 +5,7 @@ import json
 import time
 
 import pytest
+from django.core.management import call_command
 from django.db import connection
 
 from django_retention import PruneError, prune
@@ -129,3 +130,13 @@ def test_keep_last_searches_all_partitions_once_and_not_for_each():
     with connection.execute_wrapper(note):
         assert run(options={"keep_last": {"count": 3, "per": ["tenant"]}}).deleted == 30
     assert len(searches) == 2
+
+
+def test_a_shorter_age_drops_nothing_until_it_is_confirmed(settings):
+    daily({41: 2, 40: 3, 20: 1})
+    for age in ("90d", "30d"):
+        settings.RETENTION = policy(max_age=age)
+        (result,) = prune()
+    assert (result.reason, tables()) == ("unconfirmed", {"d41", "d40", "d20"})
+    call_command("prune_retention", "--confirm", "partitions.Reading", verbosity=0)
+    assert tables() == {"d20"}

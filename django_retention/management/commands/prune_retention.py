@@ -10,6 +10,7 @@ from django_retention.api import execute
 from django_retention.config.options import CALL_OPTIONS
 from django_retention.engine.hooks import Observer
 from django_retention.history import Origin
+from django_retention.management.confirming import confirm_rules
 from django_retention.management.prune_output import Bars, Lines, print_notices, print_summary
 from django_retention.management.terminal import cancel_on_signals, console_on
 from django_retention.reasons import Reason
@@ -27,6 +28,13 @@ class Command(BaseCommand):
         add("--retention", metavar="JSON", type=_policies, help="Policies for this call alone.")
         add("--database", metavar="ALIAS", help="Prune only on these aliases, or this pattern.")
         add("--schema", metavar="NAME", help="Prune only these tenants' schemas.")
+        add(
+            "--confirm",
+            action="append",
+            default=[],
+            metavar="NAME",
+            help="Confirm this policy's changed rules, and prune it.",
+        )
         add("--json", action="store_true", help="Print the results as a JSON list.")
         mode = parser.add_mutually_exclusive_group().add_argument
         mode("--dry-run", action="store_true", help="Show what would go, and write nothing.")
@@ -46,6 +54,8 @@ class Command(BaseCommand):
         if options["verbosity"]:
             observers.append(Bars(console) if console.is_interactive else Lines(console))
         try:
+            if options["confirm"]:
+                arguments["only"] = [*options["only"], *confirm_rules(console, options)]
             with cancel_on_signals() as arguments["cancel"]:
                 run = execute(
                     arguments,
@@ -64,6 +74,9 @@ class Command(BaseCommand):
             raise CommandError(error) from error
         if any(table.reason is Reason.NO_INDEX for table in run.tables):
             raise CommandError(_("An index could not be built."))
+        waiting = (table for table in run.tables if table.reason is Reason.UNCONFIRMED)
+        if listed := ", ".join(dict.fromkeys(table.policy.name for table in waiting)):
+            raise CommandError(_("Not pruned until the changed rules are confirmed: %s.") % listed)
 
 
 def _policies(text: str) -> object:
