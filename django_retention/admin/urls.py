@@ -11,6 +11,7 @@ VIEWS = {
     "progress": ("", "progress.Progress"),
     "board": ("board/", "progress.Board"),
     "pulse": ("pulse/", "progress.LiveFigures"),
+    "report": ("report/", "report.Report"),
     "preview": ("preview/", "actions.Preview"),
     "run": ("run/", "actions.RunNow"),
     "confirm": ("confirm/", "confirming.Confirm"),

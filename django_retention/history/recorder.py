@@ -31,6 +31,7 @@ from django_retention.history.controls import EVERYTHING, pause_among, read_paus
 from django_retention.history.db import Clock, attempt, check_migrated, migrated, moment_of, rows
 from django_retention.history.heartbeat import Heartbeat
 from django_retention.history.journal import Journal
+from django_retention.history.totals import add_to_totals
 from django_retention.models import Pause, PruneRun, TableRun
 from django_retention.reasons import Reason
 from django_retention.rows.store import Busy
@@ -98,6 +99,8 @@ class Recorder(Gate, Observer):
         try:
             if reason := self.objection(table):
                 return reason
+            if any(each.model is TableRun for each in table.graph.tables):
+                self._retrying(lambda: add_to_totals(table.alias, Q()))  # before the records go
             leased = self._retrying(lambda: self._journal.open(table))
         except Busy:
             return self._run.why_not_waiting()
@@ -151,6 +154,9 @@ class Recorder(Gate, Observer):
             elif isinstance(error, Error):  # better known now than once rows are due
                 self._give_up(error)
             return
+        if any(table.parents or table.deleted.total() for table in run.tables):
+            with cleaning_up():
+                add_to_totals(self._alias, Q(run=run.id))
         worked = any(table.started for table in run.tables) and not self._indexes_only
         if worked and not run.cancel.is_set() and EVERYTHING not in self._heartbeat.pauses:
             self._clean_up(run)
@@ -170,6 +176,8 @@ class Recorder(Gate, Observer):
             policies = [*read_policies(ConfigErrors()), *(table.policy for table in run.tables)]
             if not any(concrete(policy.model) is PruneRun for policy in policies):
                 options = {"max_age": MAX_AGE, "database": alias, "create_index": False}
+                # Those of killed runs, and from before there were totals.
+                add_to_totals(alias, Q(started_at__lt=moment_of(now) - MAX_AGE + timedelta(days=1)))
                 retention = {PruneRun._meta.app_label: {"PruneRun": options}}
                 self.old_history = parse_policies(retention, ConfigErrors())
 
