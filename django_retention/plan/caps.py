@@ -7,7 +7,7 @@ several, a window function finds the candidates, and each batch ranks its own ro
 from dataclasses import replace
 from typing import Any
 
-from django.db.models import F, IntegerField, Q, QuerySet, Window
+from django.db.models import F, IntegerField, Q, QuerySet, Subquery, Window
 from django.db.models.functions import RowNumber
 from django.utils.translation import gettext as _
 
@@ -19,6 +19,13 @@ from django_retention.plan.plans import Plan
 
 # Ranking a batch reads this many rows, which for a larger cap would be most of the work.
 MOST_RANKED_AGAIN = 10_000
+
+
+class _Keys(Subquery):
+    def as_mysql(self, compiler: Any, connection: Any) -> Any:
+        """Without a LIMIT, MySQL 8.4 loses the test of the rank as it makes IN an EXISTS."""
+        template = f"(SELECT * FROM (%(subquery)s LIMIT {connection.ops.no_limit_value()}) beyond)"
+        return self.as_sql(compiler, connection, template=template)
 
 
 def capped(plan: Plan) -> Plan:
@@ -43,7 +50,8 @@ def capped(plan: Plan) -> Plan:
         place = Window(
             RowNumber(), partition_by=[F(each.attname) for each in cap.per], order_by=order
         )
-        beyond = Q(pk__in=rows.annotate(_place=place).filter(_place__gt=cap.count).values("pk"))
+        ranked = rows.annotate(_place=place).filter(_place__gt=cap.count)
+        beyond = Q(pk__in=_Keys(ranked.values("pk")))
         expiry = expiry._replace(age=expiry.dated, also=Q(), scan=old | beyond if old else beyond)
         return replace(plan, expiry=expiry._replace(cutoff=plan.now), guards=(*plan.guards, guard))
     if (found := _boundary(plan, rows, order)) is None:

@@ -11,12 +11,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from django.db import router
 from django.db.models import Model, Q
+from django.db.models.constants import LOOKUP_SEP
 from django.utils.translation import gettext as _
 
+from django_retention.config.anchors import FieldPath
 from django_retention.config.errors import Code, ConfigError
 from django_retention.config.filters import conjuncts, plain_filter, resolve_filter
 from django_retention.config.policies import Policy
@@ -72,12 +75,13 @@ class Schedule:
         """Refuses what the models alone show to be wrong. It runs no query."""
         graph = build_graph(policy)
         routing.check_relations(graph, policy.model, policy.alias)
+        self._check_anchors(policy)
         if policy.anonymize:
             check_anonymized(policy, self._others(policy, graph.root))
         elif not policy.is_forever:
             for table in graph.tables:
                 for other in self._others(policy, table):
-                    _check_keepers(policy, other, graph)
+                    _check_keepers(policy, other, graph, table)
 
     def now(self, target: Target, catalogue: Catalogue) -> datetime:
         """The earlier of the two clocks, so that one running ahead makes no young row old."""
@@ -94,6 +98,7 @@ class Schedule:
         present = self.now(target, catalogue)
         now = now or present
         _check_proxy(policy)
+        self._check_anchors(policy)
         expiry = self._expiry(policy, target.alias, now)
         graph = build_graph(policy, catalogue.connection, catalogue.foreign_keys)
         routing.check_relations(graph, policy.model, target.alias)
@@ -121,6 +126,20 @@ class Schedule:
             return plan
         with catalogue.on_the_primary():
             return capped(plan)
+
+    def _check_anchors(self, policy: Policy) -> None:
+        """With its newest related row pruned, a row would look older than it is."""
+        for anchor in policy.anchors if policy.max_age else ():
+            for step in filter(attrgetter("to_many"), anchor.steps):
+                for other in self._others(policy, table_of(step.key.model)):
+                    if not _spares(anchor, policy, other, self.host_time):
+                        message = _(
+                            "%(other)s could delete the row whose `%(path)s` keeps one of these."
+                        )
+                        hint = _("Give it the anchor `%(field)s` and an age of at least %(age)s.")
+                        names = {"other": other.name, "path": anchor.path}
+                        names |= {"field": anchor.field.name, "age": policy.age_text}
+                        raise ConfigError(Code.ANCHOR, message % names, hint % names)
 
     def _own_guards(self, plan: Plan) -> Iterator[Guard]:
         policy = plan.policy
@@ -172,7 +191,7 @@ class Schedule:
             )
             if as_parents and exclusive:
                 continue
-            _check_keepers(policy, other, plan.graph)
+            _check_keepers(policy, other, plan.graph, table)
             narrows = _narrows(policy, other)
             for guard in _guards_of(other, expiry):
                 if guard.table != table:
@@ -259,14 +278,18 @@ def is_available(declaration: Declaration, catalogue: Catalogue) -> bool:
 
 
 def _is_whole(policy: Policy) -> bool:
-    return not (policy.filter or policy.declaration.filter or policy.earlier)
+    return not (_has_filter(policy) or policy.earlier)
+
+
+def _has_filter(policy: Policy) -> bool:
+    return bool(policy.filter or policy.declaration.filter)
 
 
 def _narrows(policy: Policy, other: Policy) -> bool:
     """Whether it is for some of the other's rows, as a subclass or as a proxy with a filter."""
     if policy.model is other.model or not issubclass(policy.model, other.model):
         return False
-    return concrete(policy.model) is not concrete(other.model) or not _is_whole(policy)
+    return concrete(policy.model) is not concrete(other.model) or _has_filter(policy)
 
 
 def _outlasts(policy: Policy, other: Policy, now: datetime) -> bool:
@@ -275,6 +298,23 @@ def _outlasts(policy: Policy, other: Policy, now: datetime) -> bool:
         return False
     same_clock = (policy.anchors, policy.epoch) == (other.anchors, other.epoch)
     return same_clock and policy.cutoff(now) <= other.cutoff(now)
+
+
+def _spares(anchor: FieldPath, policy: Policy, other: Policy, now: datetime) -> bool:
+    """Whether no row becomes due early for what `other` deletes across this anchor."""
+    if other.is_forever or other in policy.earlier or policy in other.earlier:
+        return True
+    same_clock = other.has_own_anchor and other.anchor is anchor.field
+    # The newest then goes last, and without any the row has no anchor.
+    if same_clock and anchor is policy.anchors[-1] and _is_whole(other) and not other.row_ages:
+        return True
+    through_the_row = all(
+        [step.key for step in each.steps[:1]] == [anchor.steps[-1].key] for each in other.anchors
+    )
+    paths = [each.path.partition(LOOKUP_SEP)[2] for each in other.anchors]
+    same_clock |= through_the_row and paths == [each.path for each in policy.anchors]
+    longer = not (other.cap or policy.row_ages) and other.cutoff(now) <= policy.cutoff(now)
+    return same_clock and longer
 
 
 def _only_as_parents(graph: Graph, table: Table) -> bool:
@@ -318,8 +358,9 @@ def _differ(lookup: str, one: object, other: object) -> bool:
     return isinstance(one, int) and isinstance(other, int) and one != other
 
 
-def _check_keepers(policy: Policy, other: Policy, graph: Graph) -> None:
-    table = table_of(other.model)
+def _check_keepers(policy: Policy, other: Policy, graph: Graph, table: Table) -> None:
+    if table != table_of(other.model):  # one that its `keep_last` ranks
+        return
     if _only_as_parents(graph, table) and (
         _narrows(policy, other)
         or _in_one_list(policy, other)
@@ -342,7 +383,7 @@ def _static_filter(policy: Policy) -> Q:
 def _check_proxy(policy: Policy) -> None:
     """Managers are ignored, so a proxy for some of a table's rows would lose all the others."""
     model, whole = policy.model, concrete(policy.model)
-    if model is whole or not _is_whole(policy):
+    if model is whole or _has_filter(policy):
         return
     shown = model._default_manager.all().query.where
     if shown and shown != whole._default_manager.all().query.where:

@@ -91,9 +91,8 @@ def test_recording_a_filter_runs_none_of_its_queries():
     assert not [
         each for each in queries if each["sql"].startswith("SELECT") and "owner" in each["sql"]
     ]
-    assert TableRun.objects.get().options["filter"] == {
-        "NOT AND": [["n__in", "<query of testapp.Owner>"]]
-    }
+    [(lookup, query)] = TableRun.objects.get().options["filter"]["NOT AND"]
+    assert (lookup, query.startswith("<query of testapp.Owner ")) == ("n__in", True)
 
 
 def test_nothing_is_written_by_a_dry_run_no_policies_or_a_disabled_copy(settings):

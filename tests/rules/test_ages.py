@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -207,3 +208,22 @@ def test_expiring_gives_what_will_have_gone_and_not_what_is_kept(settings):
     assert left(Order) == [0, 1, 2, 3]
     with pytest.raises(ImproperlyConfigured, match="No policy is named"):
         expiring("rules.Line")
+
+
+@pytest.mark.parametrize(
+    ("anchor", "lines", "refused"),
+    [
+        (["lines__at", "at"], {"max_age": "7d"}, True),
+        ("lines__at", {"max_age": "7d", "filter": {"n": 1}}, True),
+        ("lines__at", {"max_age": "7d"}, False),
+        (["lines__at", "at"], {"max_age": "30d", "filter": {"n": 1}}, False),
+    ],
+)
+def test_no_other_policy_may_make_a_row_look_older(anchor, lines, refused):
+    order = fill(Order, 1)[0]
+    Line.objects.bulk_create(Line(n=n, order=order, at=ago(d)) for n, d in enumerate([50, 10]))
+    both = together(rules(Order, anchor=anchor, cascade=["rules.Line"]), rules(Line, **lines))
+    for _call in range(2):
+        with pytest.raises(ImproperlyConfigured, match="least 30d") if refused else nullcontext():
+            prune(retention=both)
+    assert left(Order) == [0]

@@ -76,7 +76,7 @@ def test_the_page_does_not_sort_a_large_table_without_an_index(settings):
     for name, index in connection.introspection.get_constraints(
         connection.cursor(), "testapp_event"
     ).items():
-        if index["columns"] == ["at"]:
+        if index["columns"][:1] == ["at"]:
             sql(f"DROP INDEX {name}" + " ON testapp_event" * (connection.vendor == "mysql"))
     fill(Event, old=15_000)
     sql("ANALYZE TABLE testapp_event" if connection.vendor == "mysql" else "ANALYZE testapp_event")
