@@ -3,10 +3,11 @@
 from django.contrib import admin
 
 from django_retention.admin.holds import HoldAdmin
-from django_retention.admin.runs import PruneRunAdmin
-from django_retention.models import Hold, PruneRun
+from django_retention.admin.runs import ProgressAdmin, PruneRunAdmin
+from django_retention.models import Hold, Progress, PruneRun
 
-__all__ = ["HoldAdmin", "PruneRunAdmin"]
+__all__ = ["HoldAdmin", "ProgressAdmin", "PruneRunAdmin"]
 
+admin.site.register(Progress, ProgressAdmin)
 admin.site.register(PruneRun, PruneRunAdmin)
 admin.site.register(Hold, HoldAdmin)

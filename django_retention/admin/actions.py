@@ -4,26 +4,30 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from django.contrib import messages
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.contrib.admin.options import get_content_type_for_model
-from django.core.exceptions import BadRequest
+from django.core.exceptions import BadRequest, ImproperlyConfigured
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 
 from django_retention.admin import starting
 from django_retention.admin.base import CONTROL, VIEW, AdminView
+from django_retention.admin.rows import MOST_NAMED, some_of
 from django_retention.config.policies import Policy
 from django_retention.config.settings import standing_policies
 from django_retention.dry_run_report import dry_run_report
 from django_retention.engine.run import Run
 from django_retention.engine.table import TableRunner
-from django_retention.history import controls
+from django_retention.history import controls, requests
+from django_retention.models import Pause as PauseRecord
 from django_retention.models import PruneRun
 from django_retention.status import words
+from django_retention.status.activity import read_live_state
 from django_retention.status.measuring import describe
+from django_retention.status.tables import describe_pause
 
 logger = logging.getLogger("django_retention")
 
@@ -35,12 +39,19 @@ LOGGED_OBJECT = "progress"
 class Action(AdminView):
     permissions = (VIEW, CONTROL)
 
+    def get(self, request: HttpRequest) -> HttpResponse:
+        """Where the login page leads, after a button was pressed with a session that had ended."""
+        messages.warning(request, _("Nothing was done. If your login had expired, try again now."))
+        return self.to_progress()
+
     def post(self, request: HttpRequest) -> HttpResponse:
         self.user = request.user.get_username()
         self.target = request.POST.get("target", "")
         self.read_target()
         try:
             return self.act() or self.to_progress()
+        except BadRequest:
+            raise
         except Exception as error:  # of any database's driver, or of the broker
             logger.exception("%s failed for %s.", type(self).__name__, self.target)
             messages.error(request, _("That did not work. %s") % describe(error))
@@ -74,51 +85,65 @@ class Preview(Action):
 
     def preview(self, title: str, *, confirming: bool) -> HttpResponse:
         self.log(_("Previewed %s") % self.subject)
-        run = starting.call_briefly(self.only, self.user, dry_run=True)
+        run = starting.call_briefly(self.only, self.user, None)
         return self.page(
             "preview.html",
             title=title,
             target=self.target,
             confirming=confirming,
+            request_key=uuid4(),
+            obstacles=self._obstacles() if confirming else [],
             tables=[_previewed(table) for table in _worth_showing(run)],
             notices=run.notices,
             has_celery=starting.has_celery(),
             longest=words.span(starting.LONGEST_CALL),
         )
 
+    def _obstacles(self) -> list[str]:
+        """What a dry run ignores, and a real one would stop at."""
+        live, found = read_live_state(), []
+        for policy in standing_policies(self.only):
+            if pause := controls.pause_of(policy, live.pauses):
+                found.append(_("What is paused will be left out.") + " " + describe_pause(pause))
+            elif any(table.policy == policy.name for table in live.tables):
+                found.append(
+                    _("Another run has %s, and this one will leave it to that.") % policy.name
+                )
+        return list(dict.fromkeys(found))
+
 
 class RunNow(Preview):
     def act(self) -> HttpResponse:
         if self.request.POST.get("confirmed") != "yes":
             return self.preview(_("Prune %s now?") % self.subject, confirming=True)
-        self.log(_("Ran %s") % self.subject)
-        if starting.has_celery():
-            starting.queue(self.only, self.user)
-            text = _("The run of %s is queued. It shows here once a Celery worker takes it.")
-            messages.success(self.request, text % self.subject)
-            return self.to_progress()
-        run = starting.call_briefly(self.only, self.user, dry_run=False)
-        for table in _worth_showing(run):
-            self._report(table)
-        for notice in run.notices:
-            messages.warning(self.request, notice)
+        try:
+            key = UUID(self.request.POST.get("request") or uuid4().hex)
+        except ValueError as error:
+            raise BadRequest("No such request.") from error
+        # A second click finds the first one's request, which the page then shows.
+        if requests.create(key, self.target if self.only else "", self.user):
+            (self._queue if starting.has_celery() else self._run)(key)
         return self.to_progress()
 
-    def _report(self, table: TableRunner) -> None:
-        name = table.label
-        text = (
-            _("Ran %(name)s: %(rows)s anonymised.")
-            if table.policy.anonymize
-            else _("Ran %(name)s: %(rows)s deleted.")
-        ) % {"name": name, "rows": words.row_count(table.parents)}
-        if table.error_text:
-            messages.error(self.request, f"{text} {table.error_text}")
-        elif table.reason:
-            messages.warning(self.request, f"{text} {_('Not done: %s.') % table.reason.label}")
-        else:
-            messages.success(self.request, text)
-        for notice in table.notices:
-            messages.warning(self.request, f"{notice} ({name})")
+    def _queue(self, key: UUID) -> None:
+        try:
+            starting.queue(key, self.only, self.user)
+        except Exception as error:
+            logger.exception("%s could not be queued.", self.target)
+            if requests.end(key, error=describe(error), if_queued=True):
+                self.log(_("Could not queue %s") % self.subject)
+                return
+        self.log(_("Queued %s") % self.subject)
+
+    def _run(self, key: UUID) -> None:
+        try:
+            with requests.ending_on_error(key):
+                if requests.take(key):
+                    run = starting.call_briefly(self.only, self.user, key)
+                    requests.note(key, run, goes_on=False)
+                    self.log(_("Ran %s") % self.subject)
+        except ImproperlyConfigured:  # the request says so
+            self.log(_("Could not run %s") % self.subject)
 
 
 class Stop(Action):
@@ -130,12 +155,15 @@ class Stop(Action):
 
     def act(self) -> None:
         asked = controls.request_stop(self.run_id, by=self.user)
-        self.log(_("Stopped run %s") % self.run_id if self.run_id else _("Stopped all runs"))
-        if asked:
-            text = _("Stopping after the current batch. To hold off the next run too, pause.")
-            messages.success(self.request, text)
-        else:
+        if not asked:
             messages.info(self.request, _("No run was left to stop."))
+            self.log(_("Found no run to stop") if self.run_id else _("Stopped all runs"))
+            return
+        self.log(_("Stopped run %s") % self.run_id if self.run_id else _("Stopped all runs"))
+        stopping = [run for run in read_live_state().runs if run.stop_requested_at]
+        if names := sorted({name for run in stopping for name in run.policies}):
+            text = _("Stopping %s after the current batch. To hold off the next run too, pause.")
+            messages.success(self.request, text % some_of(names))
 
 
 class Pause(Action):
@@ -150,10 +178,27 @@ class Pause(Action):
 
 class Resume(Action):
     def act(self) -> None:
-        for policy in self.policies:
-            controls.resume(policy)
-        self.log(_("Resumed %s") % self.subject)
-        messages.success(self.request, _("Lifted the pause on %s.") % self.subject)
+        if sum(controls.resume(policy) for policy in self.policies):
+            self.log(_("Resumed %s") % self.subject)
+            text = _("Lifted the pause on %s.") % self.subject
+        else:
+            text = _("There was no pause on %s to lift here.") % self.subject
+        if remaining := self._still_paused():
+            text = (
+                _("Some pauses are still in force.")
+                if not self.only
+                else _("Another pause still covers %s.") % self.subject
+            )
+            messages.warning(self.request, " ".join([text, *map(describe_pause, remaining)]))
+        else:
+            messages.success(self.request, text)
+
+    def _still_paused(self) -> list[PauseRecord]:
+        pauses = read_live_state().pauses
+        if not self.only:
+            return list(pauses.values())[:MOST_NAMED]
+        found = (controls.pause_of(policy, pauses) for policy in self.policies if policy)
+        return list(dict.fromkeys(filter(None, found)))
 
 
 def _worth_showing(run: Run) -> list[TableRunner]:

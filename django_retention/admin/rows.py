@@ -1,5 +1,6 @@
 """A policy's status, in the words that the page shows."""
 
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -9,15 +10,19 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from django_retention.admin.chart import chart_of
+from django_retention.admin.run_list import kept_by
 from django_retention.config.targets import current_tenant
 from django_retention.models import Outcome, TableRun
 from django_retention.status import words
 from django_retention.status.tables import TableStatus
 from django_retention.status.targets import Summary
 
+MOST_NAMED = 8
+
 
 class Row:
-    def __init__(self, status: TableStatus) -> None:
+    def __init__(self, status: TableStatus, queued: Collection[str] = ()) -> None:
+        """`queued` has the policies whose Run now waits for a worker, and "" for all."""
         policy, measured, last = status.policy, status.measured, status.last_run
         self.status = status
         self.name, self.label = policy.name, status.label
@@ -35,8 +40,17 @@ class Row:
         self.holds = holds and ngettext("%d legal hold", "%d legal holds", holds) % holds
         # One target's progress would pass for that of all.
         self.live = not self.summary and status.running and live_figures(status.running)
+        self.others = ""
+        if status.running and self.live:
+            self.state, self.state_label = self.live["state"], self.live["state_label"]
+            if others := [name for name in status.running.run.policies if name != self.name]:
+                self.others = _("Stop ends this whole run, also for %s.") % some_of(others)
+        is_queued = not {"", self.name}.isdisjoint(queued)
+        if is_queued and not (status.running or status.halted or policy.is_forever):
+            self.state, self.state_label = "queued", _("queued")
         self.backlog = (self.live and self.live["backlog"]) or words.estimate(measured.backlog)
         self.kept = last and last.skipped and _("%s kept last time") % words.number(last.skipped)
+        self.kept_by = kept_by([last]) if last and last.kept else []
         self.oldest = status.oldest_in_words
         self.oldest_note = _local(measured.oldest, "Y-m-d") if measured.oldest else ""
         if not (measured.oldest or measured.empty) and measured.indexed is False:
@@ -47,17 +61,26 @@ class Row:
         self.own_pause = pause is not None and pause.table == policy.model._meta.db_table
         if tenant := current_tenant():  # it can lift only its own
             self.own_pause = self.own_pause and pause is not None and pause.schema == tenant
-        self.can_run = not (status.halted or status.running or measured.absent or policy.is_forever)
+        self.can_run = not (
+            is_queued or status.halted or status.running or measured.absent or policy.is_forever
+        )
 
 
 def live_figures(run: TableRun) -> dict[str, Any]:
     remaining = run.remaining
+    waiting = run.waiting and run.state is Outcome.RUNNING
     return {
-        "text": words.progress(run),
+        "state": "waiting" if waiting else run.state.value,
+        "state_label": _("waiting") if waiting else str(run.state.label),
+        "text": (_("Waiting for its turn") + " · ") * waiting + words.progress(run),
         # With no total, or past a low estimate, the bar shows only that work goes on.
         "fraction": f"{run.parents / (run.parents + remaining):.4f}" if remaining else None,
         "backlog": words.about(remaining) if remaining else None,
     }
+
+
+def some_of(names: Sequence[str]) -> str:
+    return ", ".join([*names[:MOST_NAMED], "…"] if len(names) > MOST_NAMED else names)
 
 
 def _last_run(run: TableRun) -> dict[str, Any]:

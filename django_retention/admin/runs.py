@@ -1,21 +1,32 @@
 """The history, read-only. It also brings the progress page's URLs to its site."""
 
 import json
+from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.utils import flatten
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from django.urls import URLPattern
+from django.urls import URLPattern, path
+from django.utils.html import format_html_join
+from django.utils.safestring import mark_safe
 from django.utils.translation import gettext_lazy as _
+from django.views.generic import RedirectView
 
 from django_retention.admin.base import VIEW
+from django_retention.admin.run_list import PolicyFilter, RunList, Share, StateFilter, kept_by
 from django_retention.admin.urls import progress_urls
-from django_retention.config.settings import standing_policies
 from django_retention.config.targets import current_tenant
-from django_retention.models import PruneRun, TableRun
+from django_retention.models import PruneRun, Source, TableRun
 from django_retention.status import words
+
+UNATTENDED = {
+    Source.CELERY.value: _("a Celery schedule or task"),
+    Source.COMMAND.value: _("the command"),
+    Source.CODE.value: _("the project's code"),
+}
 
 
 class ReadOnly:
@@ -31,16 +42,12 @@ class ReadOnly:
     def state(self, record: PruneRun | TableRun) -> str:
         return str(record.state.label)
 
-    @admin.display(description=_("rows deleted"), ordering="deleted")
-    def rows(self, record: PruneRun | TableRun) -> str:
-        return words.number(record.deleted)
-
 
 class TableRunInline(ReadOnly, admin.StackedInline):  # type: ignore[type-arg]
     model = TableRun
     fields = (
         ("state", "table", "place", "cutoff"),
-        ("by_table", "skipped", "pace"),
+        ("by_table", "kept_rows", "pace"),
         ("policy_in_force",),
         ("why", "remarks"),
     )
@@ -66,6 +73,10 @@ class TableRunInline(ReadOnly, admin.StackedInline):  # type: ignore[type-arg]
         lines = [f"{table}: {words.number(rows)}" for table, rows in record.counts.items()]
         return "\n".join(lines) or "0"
 
+    @admin.display(description=_("rows skipped"))
+    def kept_rows(self, record: TableRun) -> str:
+        return "\n".join(kept_by([record])) or "0"
+
     @admin.display(description=_("pace"))
     def pace(self, record: TableRun) -> str:
         return _("%(rate)s rows a second (batches: %(batches)s, seconds: %(seconds).1f)") % {
@@ -79,29 +90,16 @@ class TableRunInline(ReadOnly, admin.StackedInline):  # type: ignore[type-arg]
         return "\n".join(record.notices) or "-"
 
 
-class PolicyFilter(admin.SimpleListFilter):
-    title = _("policy")
-    parameter_name = "policy"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return sorted({(policy.name, policy.name) for policy in standing_policies()})
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[PruneRun]) -> QuerySet[PruneRun]:
-        if not self.value():
-            return queryset
-        return queryset.filter(pk__in=TableRun.objects.filter(policy=self.value()).values("run"))
-
-
 class PruneRunAdmin(ReadOnly, admin.ModelAdmin):  # type: ignore[type-arg]
-    change_list_template = "django_retention/change_list.html"
-    list_display = ("started_at", "state", "rows", "duration", "source", "started_by")
-    list_filter = ("outcome", "source", PolicyFilter)
+    change_list_template = "django_retention/run_list.html"
+    list_display = ("started_at", "starter", "ending", "rows", "kept", "reasons", "duration")
+    list_filter = ("started_at", PolicyFilter, StateFilter, "source")
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
     inlines = (TableRunInline,)
     fields = (
         ("state", "rows", "started_at", "finished_at"),
-        ("source", "started_by", "runner", "task_id"),
+        ("starter", "source", "account", "runner", "task_id"),
         ("stop_requested_at", "stop_requested_by"),
         ("options",),
     )
@@ -115,6 +113,62 @@ class PruneRunAdmin(ReadOnly, admin.ModelAdmin):  # type: ignore[type-arg]
     def get_urls(self) -> list[URLPattern]:
         return [*progress_urls(self.admin_site), *super().get_urls()]
 
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[RunList]:
+        return RunList
+
+    @admin.display(description=_("started by"))
+    def starter(self, run: PruneRun) -> str:
+        if run.is_persons or run.source == Source.ADMIN:
+            return f"{run.started_by} ({run.get_source_display()})"
+        return str(UNATTENDED.get(run.source, run.source))
+
+    @admin.display(description=_("system user"))
+    def account(self, run: PruneRun) -> str:
+        return "-" if run.is_persons or run.source == Source.ADMIN else run.started_by
+
+    @admin.display(description=_("outcome"))
+    def ending(self, run: PruneRun) -> str:
+        return str(_share(run).state.label)
+
+    @admin.display(description=_("rows deleted"))
+    def rows(self, run: PruneRun) -> str:
+        return _lines(_share(run).rows)
+
+    @admin.display(description=_("rows skipped"))
+    def kept(self, run: PruneRun) -> str:
+        return _lines(_share(run).kept) or "-"
+
+    @admin.display(description=_("reason"))
+    def reasons(self, run: PruneRun) -> str:
+        stopper = [_("Stopped by %s.") % run.stop_requested_by] if run.stop_requested_by else []
+        reasons = _share(run).reasons
+        return _lines([*stopper, *reasons] if reasons else []) or "-"
+
     @admin.display(description=_("duration"))
     def duration(self, run: PruneRun) -> str | None:
+        if not (share := _share(run)).is_whole:
+            return words.span(timedelta(seconds=share.seconds), depth=2)
         return words.span(run.finished_at - run.started_at, depth=2) if run.finished_at else None
+
+
+class ProgressAdmin(ReadOnly, admin.ModelAdmin):  # type: ignore[type-arg]
+    """Puts the progress page in the admin's index."""
+
+    def get_urls(self) -> list[URLPattern]:
+        page = RedirectView.as_view(
+            pattern_name=f"{self.admin_site.name}:django_retention_progress"
+        )
+        name = "django_retention_progress_changelist"
+        return [path("", self.admin_site.admin_view(page), name=name)]
+
+
+def _share(run: Any) -> Share:
+    """The list has given each run its own."""
+    if not hasattr(run, "share"):
+        run.share = Share(run, list(run.tables.all()), is_whole=True)
+    share: Share = run.share
+    return share
+
+
+def _lines(lines: Sequence[str]) -> str:
+    return format_html_join(mark_safe("<br>"), "{}", ([line] for line in lines))

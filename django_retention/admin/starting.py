@@ -2,18 +2,26 @@
 
 import sys
 from collections.abc import Sequence
+from concurrent.futures import Future, wait
+from contextvars import copy_context
 from datetime import timedelta
-from threading import Event, Timer
+from functools import partial
+from threading import Event, Thread, Timer
+from uuid import UUID
 
-from django_retention.api import execute
+from django.utils.translation import gettext as _
+
+from django_retention.api import aliases_of, execute
+from django_retention.backends.choices import choices_here
 from django_retention.config.errors import ConfigErrors
-from django_retention.config.settings import read_options
+from django_retention.config.settings import read_options, standing_policies
 from django_retention.engine.run import Run
 from django_retention.history import Origin
 
 LONGEST_CALL = timedelta(seconds=5)
 # An index build or a long search is not bound by max_duration. Gunicorn waits 30 seconds.
 SECONDS_UNTIL_CANCEL = 20
+SECONDS_FOR_THE_BROKER = 5
 
 
 def has_celery() -> bool:
@@ -25,14 +33,33 @@ def has_celery() -> bool:
     return bool(current_app.conf.broker_write_url) and not current_app.conf.task_always_eager
 
 
-def queue(only: Sequence[str] | None, user: str) -> None:
+def queue(request: UUID, only: Sequence[str] | None, user: str) -> None:
+    """Raises if the broker refuses or hangs. A task that it takes later finds its request ended."""
     from django_retention.tasks import prune_retention
 
-    arguments = {"only": only, "drain": True, "started_by": user}
-    prune_retention.apply_async(kwargs=arguments, retry=False)
+    targets = choices_here(aliases_of(standing_policies()))
+    arguments = {"only": only, "drain": True, "started_by": user, "request": str(request)}
+    # Which app's task it is depends on the thread.
+    send = partial(prune_retention.apply_async, kwargs={**arguments, "targets": targets})
+    sent: Future[None] = Future()
+
+    def publish() -> None:
+        try:
+            send(retry=False, ignore_result=True)
+        except Exception as error:
+            sent.set_exception(error)
+        else:
+            sent.set_result(None)
+
+    Thread(target=copy_context().run, args=[publish], daemon=True).start()
+    if wait([sent], SECONDS_FOR_THE_BROKER).not_done:
+        raise TimeoutError(_("The broker did not answer in %d seconds.") % SECONDS_FOR_THE_BROKER)
+    sent.result()
 
 
-def call_briefly(only: Sequence[str] | None, user: str, *, dry_run: bool) -> Run:
+def call_briefly(only: Sequence[str] | None, user: str, request: UUID | None) -> Run:
+    """Without a request, a dry run."""
+    dry_run = request is None
     standing = read_options(ConfigErrors()).max_duration
     longest = LONGEST_CALL if standing is None else min(standing, LONGEST_CALL)
     cancel = Event()
@@ -40,6 +67,9 @@ def call_briefly(only: Sequence[str] | None, user: str, *, dry_run: bool) -> Run
     timer = Timer(SECONDS_UNTIL_CANCEL, cancel.set)
     timer.start()
     try:
-        return execute(arguments, origin=Origin(source="admin", by=user))
+        return execute(
+            arguments,
+            origin=Origin(source="admin", by=user, request=str(request) if request else None),
+        )
     finally:
         timer.cancel()

@@ -61,6 +61,7 @@ class TableRunner:
         self._reason: Reason | None = None
         self._notices: list[str] = []
         self._loop: BatchLoop | None = None
+        self._turn_began: float | None = None
         self._final: tuple[datetime, Counter[str]] | None = None
 
     @property
@@ -84,6 +85,16 @@ class TableRunner:
     @property
     def has_work(self) -> bool:
         return self._loop is not None
+
+    @property
+    def is_waiting(self) -> bool:
+        """Between two of its turns."""
+        return bool(self.seconds) and self._turn_began is None and not self.finished
+
+    @property
+    def seconds_so_far(self) -> float:
+        began = self._turn_began
+        return self.seconds + (0 if began is None else time.monotonic() - began)
 
     @property
     def parents(self) -> int:
@@ -171,6 +182,7 @@ class TableRunner:
         """One turn."""
         assert self._loop is not None
         began, loop = time.monotonic(), self._loop
+        self._turn_began = began
         with self.isolated():
             if from_the_start:
                 loop.pruner.rewind()
@@ -184,6 +196,7 @@ class TableRunner:
                     self._reason = loop.advance(until)
             else:
                 self._reason = loop.advance(until)
+        self._turn_began = None
         self.seconds += time.monotonic() - began
 
     def record(self, batch: Batch, seconds: float) -> None:

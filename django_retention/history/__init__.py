@@ -10,3 +10,4 @@ class Origin:
     source: str = "code"
     by: str = ""  # by default, the process's user
     task_id: str = ""
+    request: str | None = None  # the key of a `RunRequest`

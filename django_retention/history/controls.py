@@ -5,13 +5,15 @@ from functools import partial
 from uuid import UUID
 
 from django.db import Error, router
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from django_retention.backends import ttl_backends
 from django_retention.backends.pinning import target_of
 from django_retention.config.policies import Policy
+from django_retention.config.settings import standing_policies
 from django_retention.config.targets import covers_tenants, current_tenant, tenant_alias
+from django_retention.history import requests
 from django_retention.history.changes import changes
 from django_retention.history.db import bare, rows, server_seconds
 from django_retention.history.places import (
@@ -32,8 +34,13 @@ EVERYTHING = "*"
 def request_stop(run_id: UUID | None = None, *, by: str = "") -> int:
     """Ask one run, or all, to stop, and end every drain. Returns how many runs were asked.
 
+    A Run now that is still queued counts as a run, and never starts.
     Inside a tenant, it reaches only the calls that were made there.
     """
+    # The run that was meant may have ended, and the next of its Run now begun.
+    theirs = rows(PruneRun).values_list("request", flat=True)
+    request = (theirs.filter(pk=run_id).first() or run_id) if run_id else None
+    queued = requests.stop(request, by)
     runs = rows(PruneRun).filter(schema=tenant) if (tenant := current_tenant()) else rows(PruneRun)
     live = runs.filter(
         finished_at=None,
@@ -41,18 +48,23 @@ def request_stop(run_id: UUID | None = None, *, by: str = "") -> int:
         stop_requested_at=None,
         alive_until__gte=server_seconds(runs.db),
     )
-    chosen = live if run_id is None else live.filter(pk=run_id)
+    chosen = live if run_id is None else live.filter(Q(pk=run_id) | Q(request=request))
     asked = chosen.update(stop_requested_at=timezone.now(), stop_requested_by=by[:255])
-    runs.filter(drain__gt="").update(drain="")
+    if not (run_id and queued):  # cancelling one Run now is no reason to end other drains
+        runs.filter(drain__gt="").update(drain="")
     changes.note()
-    return asked
+    return asked + queued
 
 
-def pause(policy: Policy | None = None, *, by: str = "", schema: str | None = None) -> None:
+def pause(policy: Policy | str | None = None, *, by: str = "", schema: str | None = None) -> None:
     """Pause a policy's table, or everything, until `resume` is called alike.
 
     With django_retention.contrib.tenants it is for one tenant: `schema`, or the current one.
     """
+    if isinstance(policy, str):
+        for each in standing_policies([policy]):
+            pause(each, by=by, schema=schema)
+        return
     schema = _tenant(schema)
     key, place = EVERYTHING + schema, {"schema": schema}
     if policy:
@@ -65,8 +77,10 @@ def pause(policy: Policy | None = None, *, by: str = "", schema: str | None = No
         backend.remove_ttl_indexes(policy.model._meta.db_table if policy else None)
 
 
-def resume(policy: Policy | None = None, *, schema: str | None = None) -> None:
-    """It leaves narrower pauses in place, and a tenant cannot lift a wider one."""
+def resume(policy: Policy | str | None = None, *, schema: str | None = None) -> int:
+    """Returns how many pauses it lifted. It lifts none that is narrower or wider."""
+    if isinstance(policy, str):
+        return sum(resume(each, schema=schema) for each in standing_policies([policy]))
     schema = _tenant(schema, must_exist=False)
     keys = [EVERYTHING + schema]
     if policy:
@@ -75,8 +89,9 @@ def resume(policy: Policy | None = None, *, schema: str | None = None) -> None:
             keys = [each.pk for each in on_it if each.schema == schema]
         else:
             keys = [each.pk for each in on_it if _applies(each, partial(target_of, policy.alias))]
-    _pauses().filter(pk__in=keys).delete()
+    lifted = _pauses().filter(pk__in=keys).delete()[0]
     changes.note()
+    return lifted
 
 
 def read_pauses(alias: str | None = None) -> dict[str, Pause]:

@@ -26,7 +26,7 @@ def name_of(policies: Sequence[Policy], arguments: Mapping[str, Any]) -> str:
     work = [sorted(policy.name for policy in policies), arguments.get("retention")]
     if targets := arguments.get("targets"):  # each tenant has a chain of its own
         work.append(targets)
-    work += [arguments[name] for name in ("database", "schema") if arguments.get(name)]
+    work += [arguments[name] for name in ("database", "schema", "request") if arguments.get(name)]
     return sha256(json.dumps(work, default=str).encode()).hexdigest()
 
 

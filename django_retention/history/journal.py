@@ -15,7 +15,7 @@ from django.db.models import Model
 
 from django_retention.engine.run import Run
 from django_retention.engine.table import TableRunner
-from django_retention.history import Origin, leases, records
+from django_retention.history import Origin, leases, records, requests
 from django_retention.history.db import Clock, attempt, moment_of, rows
 from django_retention.history.places import home_of, table_key
 from django_retention.models import PruneRun, TableRun
@@ -76,6 +76,7 @@ class Journal:
         self._alias = alias
         self._run = run
         self._clock = clock
+        self._request = origin.request
         self._indexes_only = indexes_only
         self._run_fields = records.run_fields(run, origin, indexes_only=indexes_only)
         self._run_fields |= {"pk": run.id, "started_at": clock.moment()}
@@ -89,6 +90,8 @@ class Journal:
             alive_until = self._clock.now() + leases.LEASE_SECONDS
             self._insert(PruneRun(**self._run_fields, alive_until=alive_until))
         self.begun = True
+        if self._request and requests.is_stopped(self._request):
+            self._run.cancel.set()
 
     def open(self, table: TableRunner) -> bool:
         """False if another runner has the table."""
@@ -114,7 +117,7 @@ class Journal:
         """Takes no lock, which would let a table that waits for the database hold up renewal."""
         for entry in self.open_records.copy().values():
             if entry.began and entry.reported != (fields := entry.progress()):
-                seconds = {"seconds": time.monotonic() - entry.began}
+                seconds = {"seconds": entry.table.seconds_so_far}
                 self._update(entry.record, fields | seconds, finished_at=None)
                 entry.reported = fields
         if untouched := self._untouched.copy():

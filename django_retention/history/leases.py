@@ -41,6 +41,8 @@ def close_if_dead(alias: str, run_id: UUID) -> bool:
         return False
     records = rows(TableRun, alias).filter(run=run_id)
     records.filter(outcome=Outcome.RUNNING).update(**ending)
+    deleted = sum(records.values_list("deleted", flat=True))
+    rows(PruneRun, alias).filter(pk=run_id, outcome=Outcome.INTERRUPTED).update(deleted=deleted)
     for record_id, lease in list(records.values_list("pk", "lease")):
         if lease != record_id.hex:
             records.filter(pk=record_id).update(lease=record_id.hex)

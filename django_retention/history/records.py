@@ -24,6 +24,9 @@ def run_fields(run: Run, origin: Origin, *, indexes_only: bool) -> dict[str, Any
         "source": origin.source,
         "schema": current_tenant(),
         "started_by": text(origin.by or process_user(), LONGEST_NAME),
+        "is_persons": bool(origin.by),
+        "request": origin.request,
+        "policies": list(dict.fromkeys(table.policy.name for table in run.tables)),
         "task_id": text(origin.task_id, LONGEST_NAME),
         "runner": text(f"{socket.gethostname()}:{os.getpid()}", LONGEST_NAME),
         "options": plain(run.options._asdict()) | ({"indexes_only": True} if indexes_only else {}),
@@ -40,13 +43,18 @@ def identity_fields(table: TableRunner) -> dict[str, Any]:
 
 
 def progress_fields(table: TableRunner) -> dict[str, Any]:
-    deleted = dict(table.deleted)  # a copy, since another thread may be counting
+    deleted, kept = (
+        dict(table.deleted),
+        dict(table.skipped),
+    )  # copies, since another thread may be counting
     return {
         "parents": table.parents,
         "batches": table.batches,
         "deleted": sum(deleted.values()),
         "counts": {table.name: rows for table, rows in deleted.items()},
-        "skipped": table.skipped.total(),
+        "skipped": sum(kept.values()),
+        "kept": {text(why): rows for why, rows in kept.items() if rows},
+        "waiting": table.is_waiting,
     }
 
 

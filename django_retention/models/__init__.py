@@ -1,6 +1,7 @@
 from django_retention.models.holds import Hold
 from django_retention.models.pauses import Pause
 from django_retention.models.removals import PendingRemoval
+from django_retention.models.requests import Progress, RunRequest
 from django_retention.models.runs import Outcome, PruneRun, Source, TableRun, TenantVisit
 from django_retention.models.schedule import MonthlyTotal, RuleChange
 
@@ -10,8 +11,10 @@ __all__ = [
     "Outcome",
     "Pause",
     "PendingRemoval",
+    "Progress",
     "PruneRun",
     "RuleChange",
+    "RunRequest",
     "Source",
     "TableRun",
     "TenantVisit",

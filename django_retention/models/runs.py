@@ -46,6 +46,10 @@ class PruneRun(Record):
 
     source = models.CharField(_("started from"), max_length=20, choices=Source)
     started_by = models.CharField(_("started by"), max_length=255, blank=True)
+    # False if `started_by` is only the user of the process.
+    is_persons = models.BooleanField(default=False, editable=False)
+    request = models.UUIDField(null=True, editable=False)  # of a `RunRequest`, which goes sooner
+    policies = models.JSONField(_("policies"), default=list)  # their names
     runner = models.CharField(_("host and process"), max_length=255)
     task_id = models.CharField(_("task id"), max_length=255, blank=True)
     options = models.JSONField(_("options"), default=dict)
@@ -100,6 +104,8 @@ class TableRun(Record, Targeted):
     parents = models.BigIntegerField(_("expired rows deleted"), default=0)
     counts = models.JSONField(_("rows deleted, by table"), default=dict)
     skipped = models.BigIntegerField(_("rows skipped"), default=0)
+    kept = models.JSONField(_("rows skipped, by what kept them"), default=dict)
+    waiting = models.BooleanField(default=False, editable=False)  # for its next turn
     batches = models.BigIntegerField(_("batches"), default=0)
     seconds = models.FloatField(_("seconds"), default=0)
     reason = models.CharField(_("reason"), max_length=40, blank=True)
@@ -130,8 +136,10 @@ class TableRun(Record, Targeted):
     def state(self) -> Outcome:
         if self.outcome != Outcome.RUNNING:
             return Outcome(self.outcome)
-        alive = self.run.state in {Outcome.RUNNING, Outcome.STOPPING}
-        return self.run.state if alive else Outcome.INTERRUPTED
+        if self.run.state in {Outcome.RUNNING, Outcome.STOPPING, Outcome.INTERRUPTED}:
+            return self.run.state
+        self.refresh_from_db()  # the run has ended since this was read
+        return Outcome.INTERRUPTED if self.outcome == Outcome.RUNNING else Outcome(self.outcome)
 
     @property
     def explanation(self) -> str:
@@ -145,8 +153,9 @@ class TableRun(Record, Targeted):
 
     @property
     def rate(self) -> float | None:
-        """Expired rows a second."""
-        return self.parents / self.seconds if self.parents and self.seconds else None
+        """Expired rows a second, in its own turns."""
+        working = self.parents and self.seconds and not self.waiting
+        return self.parents / self.seconds if working else None
 
     @property
     def remaining(self) -> int | None:

@@ -54,7 +54,7 @@ def test_acting_needs_its_own_permission_a_post_and_a_token(client, staff):
         assert "/admin/login/" in client.post(url(name), EVERYTHING_CONFIRMED).url
         assert viewer.post(url(name), EVERYTHING_CONFIRMED).status_code == 403
         assert operator.post(url(name), EVERYTHING_CONFIRMED).status_code == 403
-        assert operator.get(url(name), EVERYTHING_CONFIRMED).status_code == 405
+        assert operator.get(url(name), EVERYTHING_CONFIRMED).url == url("progress")
     assert_untouched()
     assert logged() == []
     token = operator.get(url("progress")).cookies["csrftoken"].value

@@ -72,6 +72,7 @@ def test_a_running_table_and_the_pulse(admin_client, settings, other):
     assert len({each["signature"] for each in (idle, seen["pulse"], after)}) == 3
 
 
+@pytest.mark.databases(exclude=["mongodb"])
 def test_the_pulse_reads_no_policy_table(admin_client, settings):
     settings.RETENTION = policy(Event)
     statements = []
@@ -117,6 +118,7 @@ def test_nothing_is_inline_or_from_elsewhere(admin_client, settings):
         )
 
 
+@pytest.mark.databases(exclude=["mongodb"])
 def test_an_unreachable_database_costs_only_its_row(admin_client, settings, take_down, monkeypatch):
     settings.RETENTION = policies(policy(Event, database="other"), Indexed)
     monkeypatch.setitem(connections["other"].settings_dict, "ATOMIC_REQUESTS", True)

@@ -80,6 +80,8 @@ def acme(transactional_db, monkeypatch):
     is_postgresql = connection.vendor == "postgresql"
     sql(f"CREATE SCHEMA {quoted(ACME)}")
     for model in Event, Indexed, *apps.get_app_config("django_retention").get_models():
+        if model._meta.proxy:
+            continue
         table = model._meta.db_table
         like = f"(LIKE {table} INCLUDING ALL)" if is_postgresql else f"LIKE {table}"
         twin = f"{quoted(ACME)}.{table}"

@@ -97,12 +97,12 @@ def test_watching_stopping_pausing_and_running(open_page):
     press(page, "Run all now")
     expect(page.locator("#retention-preview")).to_contain_text(re.compile(r"[\d,]+ to delete"))
     press(page, "Yes, delete the expired rows")
-    expect(page.locator(".messagelist")).to_contain_text("is queued")
+    expect(page.locator(".request")).to_contain_text("Run now of all tables")
     page.get_by_role("link", name="History").click()
 
     def the_worker_has_it():
         page.reload()
-        return "admin" in page.locator(".field-started_by").all_inner_texts()
+        return "admin (admin)" in page.locator(".field-starter").all_inner_texts()
 
     wait_until(the_worker_has_it, "the worker to take the run")
 

@@ -1,0 +1,83 @@
+"""A Run now, in the words that the page shows."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+from django.utils.translation import gettext as _
+
+from django_retention.history.requests import Followed, Stage
+from django_retention.reasons import Reason
+from django_retention.status import words
+
+FRESH_FOR = timedelta(minutes=10)
+WORKER_IS_LATE = timedelta(seconds=30)
+MOST_EARLIER = 5
+
+
+class Banner:
+    def __init__(self, followed: Followed) -> None:
+        self.request, self.stage = followed
+        self.is_open = self.stage in {Stage.QUEUED, Stage.RUNNING}
+        self.can_cancel = self.stage is Stage.QUEUED
+        names = {"what": self.request, "user": self.request.requested_by}
+        names["when"] = words.ago(self.request.requested_at)
+        self.heading = _("Run now of %(what)s, by %(user)s, %(when)s.") % names
+        lines = list(self._lines())
+        self.lines = [text for _level, text in lines]
+        levels = {level for level, _text in lines}
+        self.level = next(
+            each for each in ("error", "warning", "info", "success") if each in levels
+        )
+
+    def _lines(self) -> Iterator[tuple[str, str]]:
+        request = self.request
+        if self.stage is Stage.QUEUED:
+            yield "info", _("It is queued for a Celery worker.")
+            if not request.tables and words.since(request.requested_at) > WORKER_IS_LATE:
+                yield "warning", _("No worker has taken it yet. Is one running?")
+        elif self.stage is Stage.RUNNING:
+            yield "info", _("It is stopping.") if request.stopped else _("It is running.")
+        else:
+            yield from self._ending()
+
+    def _ending(self) -> Iterator[tuple[str, str]]:
+        request = self.request
+        if self.stage is Stage.INTERRUPTED:
+            yield "error", _("Its runner stopped answering. The history has what was deleted.")
+        if request.error:
+            yield "error", _("That did not work. %s") % request.error
+        if request.stopped:
+            message = _("%s stopped it.") if request.tables else _("%s stopped it before it began.")
+            yield "warning", message % (request.stopped_by or _("Someone"))
+        for name, entry in sorted(request.tables.items()):
+            text = (
+                _("Ran %(name)s: %(rows)s anonymised.")
+                if entry.get("anonymized")
+                else _("Ran %(name)s: %(rows)s deleted.")
+            ) % {"name": name, "rows": words.row_count(entry["rows"])}
+            if error := entry.get("error"):
+                yield "error", f"{text} {error}"
+            elif reason := entry.get("reason"):
+                why = dict(Reason.choices).get(reason, reason)
+                yield "warning", f"{text} {_('Not done: %s.') % why}"
+            else:
+                yield "success", text
+        yield from (("warning", notice) for notice in request.notices)
+        if self.stage is Stage.ENDED and not (request.tables or request.error or request.stopped):
+            yield "info", _("Nothing to prune: no policy applies.")
+
+
+def banners(followed: Sequence[Followed]) -> tuple[list[Banner], list[Banner]]:
+    """The current ones, and those that ended a while ago or were followed by another."""
+    current, earlier, seen = [], [], set()
+    for banner in map(Banner, followed):
+        request = banner.request
+        is_fresh = (
+            words.since(request.ended_at or request.taken_at or request.requested_at) < FRESH_FOR
+        )
+        if banner.is_open or (is_fresh and request.policy not in seen):
+            current.append(banner)
+        else:
+            earlier.append(banner)
+        seen.add(request.policy)
+    return current, earlier[:MOST_EARLIER]
