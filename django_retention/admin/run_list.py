@@ -91,7 +91,6 @@ class Share:
         self.state = (
             run.state if is_whole else next(filter(states.__contains__, WORST_FIRST), run.state)
         )
-        self.seconds = sum(table.seconds for table in tables)
 
     @property
     def rows(self) -> list[str]:

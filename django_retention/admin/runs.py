@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any
 
 from django.contrib import admin
@@ -92,13 +91,13 @@ class TableRunInline(ReadOnly, admin.StackedInline):  # type: ignore[type-arg]
 
 class PruneRunAdmin(ReadOnly, admin.ModelAdmin):  # type: ignore[type-arg]
     change_list_template = "django_retention/run_list.html"
-    list_display = ("started_at", "starter", "ending", "rows", "kept", "reasons", "duration")
+    list_display = ("started_at", "starter", "ending", "rows", "kept", "reasons")
     list_filter = ("started_at", PolicyFilter, StateFilter, "source")
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
     inlines = (TableRunInline,)
     fields = (
-        ("state", "rows", "started_at", "finished_at"),
+        ("state", "rows", "started_at", "finished_at", "duration"),
         ("starter", "source", "account", "runner", "task_id"),
         ("stop_requested_at", "stop_requested_by"),
         ("options",),
@@ -146,8 +145,6 @@ class PruneRunAdmin(ReadOnly, admin.ModelAdmin):  # type: ignore[type-arg]
 
     @admin.display(description=_("duration"))
     def duration(self, run: PruneRun) -> str | None:
-        if not (share := _share(run)).is_whole:
-            return words.span(timedelta(seconds=share.seconds), depth=2)
         return words.span(run.finished_at - run.started_at, depth=2) if run.finished_at else None
 
 
