@@ -22,6 +22,7 @@ from django_retention.dry_run_report import dry_run_report
 from django_retention.engine.run import Run
 from django_retention.engine.table import TableRunner
 from django_retention.history import controls, requests
+from django_retention.history.rule_changes import waiting_changes
 from django_retention.models import Pause as PauseRecord
 from django_retention.models import PruneRun
 from django_retention.status import words
@@ -102,8 +103,12 @@ class Preview(Action):
     def _obstacles(self) -> list[str]:
         """What a dry run ignores, and a real one would stop at."""
         live, found = read_live_state(), []
+        unconfirmed = {change.place.policy for change in waiting_changes()}
         for policy in standing_policies(self.only):
-            if pause := controls.pause_of(policy, live.pauses):
+            if not unconfirmed.isdisjoint([policy.name, policy.table_name]):
+                message = _("%s will be left out until its changed rules are confirmed.")
+                found.append(message % policy.name)
+            elif pause := controls.pause_of(policy, live.pauses):
                 found.append(_("What is paused will be left out.") + " " + describe_pause(pause))
             elif any(table.policy == policy.name for table in live.tables):
                 found.append(

@@ -113,3 +113,14 @@ def test_the_index_links_the_page_for_those_who_may_see_it(staff):
     viewer = staff("view_prunerun")
     assert link in viewer.get("/admin/").text
     assert viewer.get(link).url == url("progress")
+
+
+@on_sqlite
+def test_run_now_says_that_a_table_waits_for_confirmation(admin_client, settings):
+    prune(max_rows=1)
+    settings.RETENTION = policies(policy(Event, max_age="3d"), Indexed)
+    assert "testapp.Event will be left out until its changed" in act(admin_client, "run")
+    page = act(admin_client, "run", confirmed="yes")
+    assert "Event: 0 rows deleted. Not done: its changed rules are not confirmed." in page
+    assert (left(Event), left(Indexed)) == ([1, 2], [])
+    assert admin_client.get(url("confirm")).url == url("progress")
