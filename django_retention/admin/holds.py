@@ -1,54 +1,57 @@
-"""Legal holds. The model checks them; this adds a list of labels, and a warning for typos."""
+"""The list of legal holds, and an action that places one from any other list.
+
+The form and its views are imported on first use, so that start-up does not load the engine.
+"""
 
 import json
 from typing import Any
 
-from django import forms
-from django.apps import apps
 from django.contrib import admin, messages
-from django.db import router
-from django.db.models import QuerySet
-from django.http import HttpRequest
+from django.core.exceptions import PermissionDenied
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.utils import timezone
 from django.utils.text import Truncator
 from django.utils.translation import gettext_lazy as _
 
-from django_retention.config.errors import ConfigError
-from django_retention.config.tables import find_labelled
 from django_retention.config.targets import covers_tenants, current_tenant
 from django_retention.models import Hold
 
 
-class HoldForm(forms.ModelForm):  # type: ignore[type-arg]
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if "model" not in self.fields:
-            return
-        from django_retention.admin.hold_advice import pruned_models  # not at start-up
+@admin.action(description=_("Place a legal hold"))
+def place_legal_hold(
+    model_admin: "admin.ModelAdmin[Any]", request: HttpRequest, queryset: QuerySet[Any]
+) -> HttpResponse | None:
+    from django_retention.admin.hold_views import HoldEditor
+    from django_retention.holds.matching import MOST_VALUES
+    from django_retention.holds.validation import as_json
 
-        pruned = set(pruned_models())
-        # Its own label stays on offer, even if the model has gone.
-        others = {model._meta.label for model in apps.get_models()} | {self.instance.model}
-        self.fields["model"].widget = forms.Select(
-            choices=[
-                ("", "---------"),
-                (_("Under a policy"), [(label, label) for label in sorted(pruned)]),
-                (_("Other models"), [(label, label) for label in sorted(others - pruned - {""})]),
-            ]
+    holds = model_admin.admin_site.get_model_admin(Hold)
+    if not holds.has_add_permission(request):
+        messages.error(request, _("You do not have the permission to place legal holds."))
+        return None
+    keys = list(queryset.values_list("pk", flat=True)[: MOST_VALUES + 1])
+    if len(keys) > MOST_VALUES:
+        text = _(
+            "A hold names at most %d rows. For more, add one under Legal holds, by conditions."
         )
-        for name in ("match", "reason"):
-            self.fields[name].widget.attrs["rows"] = 4
+        messages.error(request, text % MOST_VALUES)
+        return None
+    hold = Hold(model=queryset.model._meta.label, match={"pk__in": as_json(keys)})
+    return HoldEditor(holds, request, hold).show()
 
-    def clean_model(self) -> str:
-        """A tenant's staff cannot hold a shared table, which would hold it for all."""
-        label: str = self.cleaned_data["model"]
-        if (tenant := current_tenant()) and (model := find_labelled(label)):
-            from django_retention.history.places import check_tenant_has  # not at start-up
 
-            try:
-                check_tenant_has(tenant, router.db_for_write(model), model._meta.db_table)
-            except ConfigError as error:
-                raise forms.ValidationError(str(error)) from error
-        return label
+class InForceFilter(admin.SimpleListFilter):
+    title = _("in force")
+    parameter_name = "in_force"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [("yes", _("In force")), ("no", _("Ended"))]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Hold]) -> QuerySet[Hold]:
+        now = timezone.now()
+        conditions = {"yes": Q(until=None) | Q(until__gt=now), "no": Q(until__lte=now)}
+        return queryset.filter(conditions.get(self.value() or "", Q()))
 
 
 def _schema_field() -> list[str]:
@@ -56,11 +59,10 @@ def _schema_field() -> list[str]:
 
 
 class HoldAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
-    form = HoldForm
     change_list_template = "django_retention/change_list.html"
     fields = ("model", "match", "reason", "until")
     list_display = ("model", "matching", "why", "created_at", "until", "is_in_force")
-    list_filter = ("model",)
+    list_filter = (InForceFilter, "model")
     search_fields = ("model", "reason")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Hold]:
@@ -86,11 +88,31 @@ class HoldAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def is_in_force(self, hold: Hold) -> bool:
         return hold.in_force
 
-    def save_model(self, request: HttpRequest, obj: Hold, form: Any, change: bool) -> None:
-        from django_retention.admin.hold_advice import matches_nothing  # not at start-up
+    def has_change_permission(self, request: HttpRequest, obj: Hold | None = None) -> bool:
+        """An ended hold is the record of what was held."""
+        return (obj is None or obj.in_force) and super().has_change_permission(request, obj)
 
-        super().save_model(request, obj, form, change)
-        if not obj.in_force:
-            messages.warning(request, _("This hold has ended, so it keeps nothing."))
-        elif (current_tenant() or not covers_tenants()) and matches_nothing(obj):
-            messages.warning(request, _("No row matches this hold so far. Check its values."))
+    def changeform_view(
+        self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        from django_retention.admin.hold_views import HoldEditor
+
+        hold: Hold | None = Hold(model=request.GET.get("model", ""))
+        if object_id is not None:
+            hold = self.get_object(request, object_id)
+            if hold and not hold.in_force and request.method == "POST":
+                messages.info(request, _("This hold has ended, and can no longer be changed."))
+                return HttpResponseRedirect(request.path)
+        elif not self.has_add_permission(request):
+            raise PermissionDenied
+        if hold is None or (object_id and not self.has_change_permission(request, hold)):
+            return super().changeform_view(request, object_id, *args, **kwargs)
+        editor = HoldEditor(self, request, hold)
+        return editor.post() if request.method == "POST" else editor.show()
+
+    def log_deletions(self, request: HttpRequest, queryset: Any) -> Any:
+        from django_retention.admin.hold_views import terms_of
+
+        for hold in queryset:
+            self.log_change(request, hold, _("It was: %s") % terms_of(hold))
+        return super().log_deletions(request, queryset)

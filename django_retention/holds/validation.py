@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 from datetime import date, time
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from django.core.exceptions import ValidationError
-from django.db import router
-from django.db.models import Model
+from django.db import connections, router
+from django.db.models import Model, QuerySet
 from django.utils.translation import gettext as _
 
 from django_retention.backends import backend_for
@@ -25,11 +25,12 @@ from django_retention.history.places import (
     tenant_has,
 )
 from django_retention.holds.guards import view_refusal
-from django_retention.holds.matching import condition_of, model_of
+from django_retention.holds.matching import COMPARISONS, cannot_run, condition_of, model_of, term_of
 from django_retention.plan.edges import table_of
 from django_retention.plan.ownership import Ownership
 
 DEEPEST = 20
+SECONDS_TO_TRY = 0.5
 
 
 def validate(label: str, match: object) -> type[Model]:
@@ -40,6 +41,7 @@ def validate(label: str, match: object) -> type[Model]:
         raise ValidationError({"model": str(refusal)}) from refusal
     try:
         backend_for(router.db_for_write(model)).check_condition(model, condition_of(model, match))
+        _check_it_runs(model, cast("Mapping[str, Any]", match))
     except ConfigError as refusal:
         raise ValidationError({"match": str(refusal)}) from refusal
     return model
@@ -63,6 +65,10 @@ def as_json(value: object, depth: int = 0) -> Any:
     if depth > DEEPEST:
         raise ValueError(_("`match` is nested too deeply."))
     if isinstance(value, Mapping):
+        if len({str(key).strip() for key in value}) < len(value):
+            raise ValueError(
+                _('A name is given twice. For several values, write {"id__in": [1, 3]}.')
+            )
         return {as_json(str(key)): as_json(each, depth + 1) for key, each in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [as_json(each, depth + 1) for each in value]
@@ -85,6 +91,38 @@ def ttl_refusal(model: type[Model]) -> ConfigError:
         % model._meta.label,
         _('Give its policy "strategy": "rows" and prune once, which removes the index.'),
     )
+
+
+def _check_it_runs(model: type[Model], match: Mapping[str, Any]) -> None:
+    """Some faults show only as the query is written, and some only on a row."""
+    alias = router.db_for_write(model)
+    rows: QuerySet[Any] = QuerySet(model, using=alias)
+    inspector = backend_for(alias).inspector()
+    unusual = {
+        lookup: value
+        for lookup, value in match.items()
+        if term_of(model, lookup).test not in {*COMPARISONS, "isnull"}
+    }
+    if not unusual:
+        return
+    held = rows.filter(condition_of(model, unusual))
+    readable = False
+    try:
+        inspector.reach(SECONDS_TO_TRY)
+        with inspector.time_limit(SECONDS_TO_TRY):
+            rows.exists()
+            readable = True
+            held.exists()
+    except Exception as error:
+        # A table that is slow, down or not yet made must not cost the hold.
+        if readable and not inspector.gave_up(error):
+            raise cannot_run(error) from error
+        return
+    if connections[alias].features.has_zoneinfo_database or connections[alias].vendor != "mysql":
+        return
+    if "CONVERT_TZ(" in held.query.get_compiler(alias).as_sql()[0]:
+        message = _("The database has no time zone tables, so a part of a time would match no row.")
+        raise ConfigError(Code.FILTER, message, _("Give a day, or a range of days."))
 
 
 def _check_can_be_honoured(model: type[Model]) -> None:

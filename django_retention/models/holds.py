@@ -34,6 +34,9 @@ class HoldQuerySet(models.QuerySet["Hold"]):
     """Bulk writes reach runners as promptly as `save()` does."""
 
     def bulk_create(self, objs: Any, *args: Any, **kwargs: Any) -> list[Any]:
+        objs = list(objs)
+        for hold in objs:
+            hold.full_clean(validate_unique=False)
         created = super().bulk_create(objs, *args, **kwargs)
         _announce(self.db)
         return created

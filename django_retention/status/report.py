@@ -12,6 +12,7 @@ from django.utils.translation import gettext as _
 from django_retention.config.errors import ConfigErrors
 from django_retention.config.policies import Policy
 from django_retention.config.settings import read_options, read_policies
+from django_retention.config.tables import find_labelled
 from django_retention.config.targets import current_tenant, tenant_alias
 from django_retention.engine.coverage import Coverage, Scope
 from django_retention.history.controls import EVERYTHING, general_pause, pause_of
@@ -217,4 +218,10 @@ def _holds_on(policy: Policy, holds: Sequence[Hold], target: Target | None) -> l
     tables = {bare(table.name) for table in unit_tables(policy)}
     schema = current_tenant() or (target and target.schema)
     ours = (hold for hold in holds if not (schema and hold.schema) or hold.schema == schema)
-    return [hold for hold in ours if bare(hold.table) in tables]
+    return [hold for hold in ours if bare(_table_of(hold)) in tables]
+
+
+def _table_of(hold: Hold) -> str:
+    """`table` may be blank or out of date, after a bulk write or a rename."""
+    model = find_labelled(hold.model)
+    return model._meta.db_table if model else hold.table

@@ -286,9 +286,11 @@ def test_a_tenants_staff_see_and_control_only_their_own(settings, monkeypatch):
     assert "Bolt's case" not in text(acme.get(url("hold_changelist")))
     for name, key in ("prunerun_change", bolts.pk), ("hold_change", theirs.pk):
         assert acme.get(url(name, key)).status_code == 302
-    form = {"match": "{}", "reason": "Ours", "schema": "bolt"}
+    form = {"whole_table": "on", "reason": "Ours", "schema": "bolt"}
     assert "not a table of" in text(acme.post(url("hold_add"), form | {"model": "site.Visit"}))
-    acme.post(url("hold_add"), form | {"model": "sessions.Session"})
+    shown = acme.post(url("hold_add"), form := form | {"model": "sessions.Session"})
+    assert "It covers 0 rows" in text(shown)
+    acme.post(url("hold_add"), form | {"save": "", "reviewed": shown.context["reviewed"]})
     assert Hold.objects.get(reason="Ours").schema == "acme"
 
     act(acme, "pause")
