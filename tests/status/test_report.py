@@ -1,8 +1,9 @@
 import json
 from datetime import UTC, datetime
+from io import StringIO
 
 import pytest
-from django.core.management import CommandError
+from django.core.management import CommandError, call_command
 from django.db.models import Exists, Q
 
 from django_retention import prune
@@ -156,6 +157,24 @@ def test_it_says_what_keeps_the_rules_from_being_carried_out(settings):
     settings.RETENTION_OPTIONS = {"enabled": False}
     off, paused, waiting = report()["notices"]
     assert ("switched off" in off, "paused" in paused, "confirmed" in waiting) == (True,) * 3
+
+
+def test_a_shorter_age_from_waiting_to_its_confirmation(settings):
+    fill(Event, old=1)
+    settings.RETENTION = policy(Event, max_age="900d")
+    prune()
+    settings.RETENTION = policy(Event, max_age="90d")
+    prune()
+    assert "until that is confirmed" in report()["notices"][0]
+
+    call_command("prune_retention", "--confirm=testapp.Event", stdout=StringIO())
+
+    found = report()
+    _first, change = found["changes"]
+    assert change["differences"] == ['max_age from "900d" to "90d"']
+    assert change["confirmed_by"]
+    assert change["risks"]
+    assert (found["notices"], found["months"][0]["deleted"]) == ([], 1)
 
 
 @WORDS
