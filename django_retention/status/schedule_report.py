@@ -18,6 +18,7 @@ from django_retention.config.policies import Policy
 from django_retention.config.settings import read_policies, standing_options
 from django_retention.config.targets import current_tenant
 from django_retention.history.db import migrated, on_the_primary, rows, seconds_of
+from django_retention.history.rule_changes import distinct, waiting_changes
 from django_retention.history.totals import monthly_totals
 from django_retention.models import Hold, MonthlyTotal, Pause, RuleChange, TableRun
 from django_retention.plan.edges import table_of
@@ -50,10 +51,10 @@ class ScheduleReport:
         self._since, self._until = since, until
         self._tenant = current_tenant()
         errors = ConfigErrors()
-        policies, enabled = read_policies(errors), standing_options(errors).enabled
+        policies, options = read_policies(errors), standing_options(errors)
         errors.raise_if_malformed()
         self._notices = (
-            [] if enabled else [_("Retention is switched off, so no rule is carried out.")]
+            [] if options.enabled else [_("Retention is switched off, so no rule is carried out.")]
         )
         if any(errors):
             self._notices.append(_("Some policies are in error and are missing. Run `check`."))
@@ -61,7 +62,7 @@ class ScheduleReport:
         self._overlaps = _overlaps(policies)
         alias = router.db_for_write(RuleChange)
         with migrated(alias, RuleChange, MonthlyTotal, TableRun, Hold), on_the_primary(alias):
-            self._notices += self._stoppages(policies)
+            self._notices += self._stoppages(confirming=options.confirm_changes)
             self._holds = self._read_holds() if holds else None
             self._changes = self._read_changes()
             self._months = self._read_months(alias)
@@ -175,16 +176,13 @@ class ScheduleReport:
             lines,
         )
 
-    def _stoppages(self, policies: Sequence[Policy]) -> Iterator[str]:
+    def _stoppages(self, *, confirming: bool) -> Iterator[str]:
         """What keeps rules from being carried out as they are written."""
         if rows(Pause).filter(self._of_tenant("")).exists():
             yield _("Pruning is paused for some or all tables.")
-        records = rows(TableRun).filter(self._of_tenant())
-        waited = set(records.filter(reason="unconfirmed").values_list("policy", flat=True))
-        for name in dict.fromkeys(each.name for each in policies if each.name in waited):
-            latest = records.filter(policy=name).order_by("-started_at").first()
-            if latest and latest.reason == "unconfirmed":
-                yield _("%s has changed, and is not carried out until that is confirmed.") % name
+        for change in distinct(waiting_changes()) if confirming else ():
+            message = _("%s has changed, and is not carried out until that is confirmed.")
+            yield f"{message % change.place.policy} {' '.join(change.risks)}"
 
     def _read_holds(self) -> list[Json]:
         return [

@@ -8,7 +8,7 @@ from django.db.models import Exists, Q
 
 from django_retention import prune
 from django_retention.history import controls
-from django_retention.models import Hold, RuleChange, TableRun
+from django_retention.models import Hold, RuleChange
 from tests.core.helpers import fill, policy
 from tests.status.helpers import command, policies
 from tests.testapp.models import Event, Job, Step
@@ -152,7 +152,7 @@ def test_it_says_what_keeps_the_rules_from_being_carried_out(settings):
     settings.RETENTION = policy(Event)
     prune()
     assert report()["notices"] == []
-    TableRun.objects.update(reason="unconfirmed")
+    settings.RETENTION = policy(Event, max_age="3d")
     controls.pause()
     settings.RETENTION_OPTIONS = {"enabled": False}
     off, paused, waiting = report()["notices"]
