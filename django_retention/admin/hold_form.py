@@ -8,7 +8,6 @@ from typing import Any
 
 from django import forms
 from django.apps import apps
-from django.contrib.admin.widgets import AdminSplitDateTime
 from django.core.exceptions import ValidationError
 from django.db import models, router
 from django.utils.text import capfirst
@@ -50,11 +49,11 @@ class HoldForm(forms.ModelForm):  # type: ignore[type-arg]
         required=False,
         widget=forms.Textarea({"rows": 4}),
     )
-    until = forms.SplitDateTimeField(
+    until = forms.DateTimeField(
         label=gettext_lazy("Until"),
         help_text=gettext_lazy("Leave empty for a hold with no end."),
         required=False,
-        widget=AdminSplitDateTime,
+        widget=forms.DateTimeInput({"type": "datetime-local", "step": 1}, "%Y-%m-%dT%H:%M:%S"),
     )
 
     class Meta:
@@ -80,7 +79,7 @@ class HoldForm(forms.ModelForm):  # type: ignore[type-arg]
             parts = [
                 forms.ChoiceField(label=_("Field"), choices=choices),
                 forms.ChoiceField(label=_("Comparison"), choices=COMPARISONS),
-                forms.CharField(label=_("Values"), widget=forms.Textarea({"rows": 2})),
+                forms.CharField(label=_("Values"), widget=forms.Textarea({"rows": 3})),
             ]
             for name, part in zip(PARTS, parts, strict=True):
                 part.required = False

@@ -46,7 +46,6 @@ class HoldEditor:
             "hold_form.html",
             title=_("Place a legal hold") if self._is_new else _("Change a legal hold"),
             form=form,
-            media=self._admin.media + form.media,
             action=self._url("add") if self._is_new else self._url("change", self._hold.pk),
             version=_digest(self._before),
             **context,
@@ -92,9 +91,8 @@ class HoldEditor:
 
     def _change(self) -> HttpResponse:
         with transaction.atomic(router.db_for_write(Hold)):
-            if [*map(terms_of, rows(Hold).select_for_update().filter(pk=self._hold.pk))] != [
-                self._before
-            ]:
+            self._hold.lock()
+            if [terms_of(each) for each in rows(Hold).filter(pk=self._hold.pk)] != [self._before]:
                 return self._stale()
             self._hold.save()
             self._admin.log_change(self._request, self._hold, _("It was: %s") % self._before)

@@ -158,9 +158,8 @@ def confirm(changes: Iterable[Change], by: str) -> None:
 
 
 class Brake(Gate, Observer):
-    """For a call of the standing policies."""
-
-    def __init__(self, *, indexes_only: bool) -> None:
+    def __init__(self, *, standing: bool, indexes_only: bool) -> None:
+        self._standing = standing
         self._indexes_only = indexes_only
         self._alias = router.db_for_write(RuleChange)
         self._waiting: list[Change] | None = None
@@ -175,7 +174,11 @@ class Brake(Gate, Observer):
     def admit(self, table: TableRunner) -> Reason | None:
         if self._indexes_only and table.policy.strategy != "ttl":
             return None
-        waiting = [each for each in self._read(table.run) if each.reaches(table.alias, table.graph)]
+        waiting = [
+            change
+            for change in self._read(table.run)
+            if change.reaches(table.alias, table.graph) and not _replaces(table.policy, change)
+        ]
         for change in distinct(waiting):
             table.add_notice(change.warning)
         return Reason.UNCONFIRMED if waiting and not table.run.options.dry_run else None
@@ -188,11 +191,18 @@ class Brake(Gate, Observer):
                 with attempt(self._alias):
                     changes = read_changes()
                     waiting = [c for c in changes if c.risks and run.options.confirm_changes]
-                    for change in () if run.options.dry_run else changes:
+                    for change in changes if self._standing and not run.options.dry_run else ():
                         if change not in waiting:
                             change.record()
                 self._waiting = waiting
             return self._waiting
+
+
+def _replaces(policy: Policy, change: Change) -> bool:
+    """Whether it is a call's own policy for the changed table, with an age of its own."""
+    base = policy.inherits
+    inherits_age = base and base.stated.get("max_age") is policy.stated.get("max_age")
+    return policy.one_off and _place(policy).table == change.place.table and not inherits_age
 
 
 def _compare(
@@ -205,6 +215,9 @@ def _compare(
     # A further policy of a table is compared with those that it had.
     same_table = (row for other, row in latest.items() if other[1:] == place[1:])
     before = renames or ([own] if own else list(same_table) or list(_from_a_run(place, rules)))
+    # And one that comes to a further database, with what it was on the others.
+    elsewhere = (row for other, row in latest.items() if other[:2] == place[:2])
+    before = before or sorted(elsewhere, key=lambda row: row.changed_at)[-1:]
     found = risks([row.rules for row in before], rules) if before else []
     return Change(place=place, rules=rules, before=before, risks=found, latest=own, renames=renames)
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any, ClassVar
 
 from django.core.exceptions import ValidationError
-from django.db import connections, models, transaction
+from django.db import connections, models, router, transaction
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -36,7 +36,8 @@ class HoldQuerySet(models.QuerySet["Hold"]):
     def bulk_create(self, objs: Any, *args: Any, **kwargs: Any) -> list[Any]:
         objs = list(objs)
         for hold in objs:
-            hold.full_clean(validate_unique=False)
+            hold.lock()
+            hold.full_clean(exclude=["reason"], validate_unique=False)
         created = super().bulk_create(objs, *args, **kwargs)
         _announce(self.db)
         return created
@@ -85,11 +86,18 @@ class Hold(models.Model):
         return f"{self.model}: {self.reason[:60]}"
 
     def save(self, *args: Any, **kwargs: Any) -> None:
+        self.lock()
         self.full_clean(validate_unique=False)
         if "model" in (kwargs.get("update_fields") or ()):
             kwargs["update_fields"] = {*kwargs["update_fields"], "table"}
         super().save(*args, **kwargs)
         _announce(self._state.db or "default")
+
+    def lock(self) -> None:
+        """Until the transaction ends. On SQLite, one that reads first cannot wait for a runner."""
+        own: Any = models.QuerySet(Hold, using=router.db_for_write(Hold)).filter(pk=self.pk)
+        if connections[own.db].in_atomic_block:
+            own.update(reason=models.F("reason"))
 
     def clean_fields(self, exclude: Collection[str] | None = None) -> None:
         from django_retention.holds.validation import as_json  # not needed at start-up

@@ -123,7 +123,7 @@ def test_a_bad_hold_is_refused(admin_client, fields, message):
 
 
 def test_a_double_click_makes_one_hold(admin_client):
-    until = {"until_0": "2999-01-01", "until_1": "12:00"}
+    until = {"until": "2999-01-01T12:00"}
     sent = as_sent(preview(admin_client, whole_table="on", **until)) | until | {"save": ""}
     for _click in range(2):
         assert "in force" in text(admin_client.post(url("hold_add"), sent, follow=True))

@@ -92,6 +92,19 @@ def test_a_per_call_policy_neither_waits_nor_is_recorded(tightened):
     assert prune()[0].reason == "unconfirmed"
 
 
+def test_unless_it_inherits_the_unconfirmed_age(tightened):
+    assert prune(retention={"testapp": {"Event": {"batch_size": 5}}})[0].reason == "unconfirmed"
+
+
+@pytest.mark.databases(exclude=["pgbouncer"])
+def test_another_database_does_not_make_it_a_first_policy(tightened, settings):
+    fill(Event, old=1, using="other")
+    settings.RETENTION = policy(Event, max_age="90d", database="other")
+    assert (prune()[0].reason, left(Event, "other")) == ("unconfirmed", [0])
+    settings.RETENTION = policy(Event, max_age="900d", database="other")
+    assert prune()[0].done
+
+
 def test_a_site_can_do_without_and_still_has_the_record(tightened, settings):
     settings.RETENTION_OPTIONS = {"confirm_changes": False}
     assert (prune()[0].deleted, recorded()[1]) == (3, ("90d", True, ""))
@@ -131,6 +144,7 @@ def test_a_parent_waits_for_the_policy_that_kept_its_children(settings, steps):
     settings.RETENTION = {"testapp": {"Job": JOB, "Step": {"max_age": "forever"}}}
     assert prune()[-1].skipped == 1
     settings.RETENTION = {"testapp": {"Job": JOB, **steps}}
+    assert prune(retention={"testapp": {"Job": JOB}})[-1].reason == "unconfirmed"
     result = prune(["testapp.Job"])[-1]
     assert (result.reason, left(Step)) == ("unconfirmed", [0])
     assert "--confirm testapp.Step" in result.notices[0]
