@@ -190,6 +190,7 @@ def test_a_deleted_hold_leaves_its_terms_in_the_log(admin_client):
     assert any('{"n": 1}' in entry.change_message for entry in LogEntry.objects.all())
 
 
+@pytest.mark.urls("tests.admin.hold_urls")
 def test_the_action_holds_the_selected_rows(admin_client, staff, events):
     address = reverse("legal:testapp_event_changelist")
     chosen = {"action": "place_legal_hold", "_selected_action": [e.pk for e in events[:2]]}
