@@ -28,14 +28,14 @@ KINDS = ["x", "x", "y", None]
 @dataclass(frozen=True)
 class Features:
     joins: bool = True
-    archives: bool = True
+    transactions: bool = True
     partitions: bool = False
 
     @classmethod
     def of(cls, server):
         return cls(
             joins=server.vendor != "mongodb",
-            archives=server.kind != "mongodb-standalone",
+            transactions=server.kind != "mongodb-standalone",
             partitions=server.vendor == "postgresql",
         )
 
@@ -51,7 +51,7 @@ class Dice(Random):
 def world_of(seed, features):
     schema = _schema(Dice(f"schema {seed // WORLDS_IN_A_SCHEMA}"), features)
     dice = Dice(seed)
-    return _Configuration(dice, features, World(schema, _rows(dice, schema))).world()
+    return Configuration(dice, features, World(schema, _rows(dice, schema))).world()
 
 
 def _schema(dice, features):
@@ -92,7 +92,8 @@ def _schema(dice, features):
         kind = dice.choice(["twin", "view", "partition" if features.partitions else "view"])
         table = dice.choice(roots)
         others.append(OtherName(table + kind.title(), kind, table, None if kind == "twin" else 3))
-    return Schema(tuple(tables), tuple(references), tuple(others))
+    shards = ("default", "other") if dice.chance(0.25) and tables[-1].name != "Far" else ()
+    return Schema(tuple(tables), tuple(references), tuple(others), shards)
 
 
 def _rows(dice, schema):
@@ -137,7 +138,7 @@ def _subjects(schema, rows):
     return [row for row in rows if row not in halves and row[0] != "Far"]
 
 
-class _Configuration:
+class Configuration:
     def __init__(self, dice, features, world):
         self.dice, self.features, self.bare, self.schema = dice, features, world, world.schema
         self.state = State(world, world.rows)
@@ -149,7 +150,7 @@ class _Configuration:
         dice = self.dice
         standing = [self.policy(model) for model in dice.some(self.models, [1, 2, 2, 3, 3, 4])]
         per_call = self.per_call() if dice.chance(0.2) else []
-        if self.features.archives and dice.chance(0.2):
+        if self.features.transactions and dice.chance(0.2):
             standing, per_call = self.archiving(standing, per_call)
         held = self.tables + [each.name for each in self.schema.other_names] * 2
         held += [each.table for each in self.references(self.tables, {"SET_NULL"})] * 2

@@ -1,7 +1,7 @@
 """What a policy reaches, from the schema alone, and whether it must be refused."""
 
 CASCADES = {"CASCADE", "INHERITS", "GENERIC"}
-# Where the filters may rule a conflict out, refusing and running safely are both right.
+# Where filters or ages may rule a conflict out, refusing and running safely are both right.
 DEPENDS = "it depends"
 
 
@@ -47,15 +47,24 @@ def cascade_of(schema, model, declared=()):
 def narrows(schema, policy, other):
     """Whether it is for some of the other's rows: for a subclass, or for a proxy with a filter."""
     narrower = policy.filter or schema.table_of(policy.model) != other.model
-    return bool(narrower) and other.model in schema.lineage(policy.model)
+    return bool(narrower) and other.model in {*schema.lineage(policy.model)} - {policy.model}
 
 
 def refusal(world, policy):
     """Why the policy cannot run, or None."""
     schema = world.schema
+    # With its newest child pruned, a row would look older than it is.
+    children = {
+        each.table for each in schema.references if f"{each.name}_set__" in str(policy.anchor)
+    }
+    exposed = any(schema.table_of(other.model) in children for other in world.beside(policy))
+    if not policy.deletes:
+        return DEPENDS if exposed else None
     tables, _ = losing(schema, policy.model, policy.cascade)
     if not {*cascade_of(schema, policy.model, policy.cascade)} <= {*policy.cascade} <= tables:
         return "its cascade is not what the relations reach"
+    ends = (schema.named["link_to" if name == "links" else name].to for name in policy.orphans)
+    tables |= set(map(schema.table_of, ends))
     for each in schema.tables:
         if each.alias != "default" and _refers(schema, each.name, tables):
             return f"{each.name} refers to it from another database"
@@ -65,6 +74,6 @@ def refusal(world, policy):
         if other.archive and not policy.archive and schema.table_of(other.model) in tables
     ]
     for other in archiving:
-        if not (narrows(schema, policy, other) or (policy.filter and other.filter)):
+        if not (narrows(schema, policy, other) or (policy.filter and other.filter) or other.name):
             return f"it would take rows that {other.model} archives"
-    return DEPENDS if archiving else None
+    return DEPENDS if archiving or exposed else None

@@ -51,14 +51,14 @@ def _with_less_in_it(world):
     for name in ("arguments", "holds", "protects", "per_call", "standing"):
         for item in getattr(world, name):
             smaller = replace(world, **{name: _without(getattr(world, name), item)})
-            named = {each.model for each in smaller.per_call or smaller.standing}
+            policies = smaller.per_call or smaller.standing
+            named = {name for each in policies for name in (each.model, each.address)}
             if named and named >= {*smaller.arguments.get("only", ())}:
                 yield smaller
-    plain = [{"options": {}}, {"filter": {}}, {"keep_last": 0, "per": ()}, {"archive": False}]
     for name in ("per_call", "standing"):
         policies = getattr(world, name)
         for policy in policies:
-            for simpler in (replace(policy, **change) for change in plain):
+            for simpler in _simpler(policy):
                 if simpler != policy:
                     changed = tuple(simpler if each is policy else each for each in policies)
                     yield replace(world, **{name: changed})
@@ -66,8 +66,22 @@ def _with_less_in_it(world):
         yield replace(world, rows=_without_row(world, world.rows, row))
     for row, values in world.rows.items():
         for name in values:
-            if name.endswith("_kind") or getattr(world.schema.named.get(name), "null", False):
+            if name.endswith(("_kind", "_seen", "_days", "_note")) or getattr(
+                world.schema.named.get(name), "null", False
+            ):
                 yield replace(world, rows=world.rows | {row: _without(values, name)})
+
+
+def _simpler(policy):
+    changes = [{"options": {}}, {"keep_last": 0, "per": ()}, {"archive": False}, {"orphans": ()}]
+    changes += [{"counted_from": None}, {"epoch": None}, {"cap_per": ()}]
+    if not policy.name:
+        changes.append({"filter": {}})
+    if policy.max_age != "forever":
+        changes.append({"max_age": 30, "cap": 0, "cap_per": ()})
+    if isinstance(policy.anchor, tuple):
+        changes += [{"anchor": each} for each in policy.anchor]
+    return [replace(policy, **change) for change in changes]
 
 
 def _without_row(world, rows, row):

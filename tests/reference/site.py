@@ -2,11 +2,12 @@
 
 import gzip
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+import time_machine
 from bson import json_util
 from django.apps import apps
 from django.contrib.contenttypes.fields import GenericForeignKey, GenericRelation
@@ -18,22 +19,14 @@ from django.test import override_settings
 from django_retention import prune, register
 from django_retention.config import registry
 from django_retention.models import Hold
+from tests.reference.ages import MOMENTS, NOW, moment
+from tests.reference.world import DaysFrom
 
 APP = "reference"
-NOW = datetime.now(UTC).replace(microsecond=0)
-MOMENTS = {
-    None: None,
-    "epoch": datetime(1970, 1, 1, tzinfo=UTC),
-    "year 1": datetime(1, 1, 1, tzinfo=UTC),
-}
 
 
 def label(model):
     return f"{APP}.{model}"
-
-
-def moment(age):
-    return NOW - timedelta(days=age) if isinstance(age, int) else MOMENTS[age]
 
 
 class Site:
@@ -42,7 +35,9 @@ class Site:
     def __init__(self, schema):
         self.schema = schema
         self.models = {}
-        self.aliases = sorted({table.alias for table in schema.tables})
+        self.aliases = sorted({*(table.alias for table in schema.tables), *schema.shards})
+        self.home = schema.shards[-1] if schema.shards else "default"
+        self.content_types = ContentType.objects.db_manager(self.home)
 
     def __enter__(self):
         with ExitStack() as stack:
@@ -61,7 +56,11 @@ class Site:
         for table in self.schema.tables:
             if not table.link:
                 fields = self._columns(table) | self._relations(table)
-                self._define(table.name, table.parent, fields | {"alias": table.alias})
+                self._define(
+                    table.name,
+                    table.parent,
+                    fields | {"alias": None if table.alias == "default" else table.alias},
+                )
         for other in self.schema.other_names:
             table = self.schema.named[other.table]
             if other.kind == "proxy":
@@ -71,7 +70,7 @@ class Site:
                 self._define(other.name, None, self._columns(table), db_table=name, managed=False)
         if "Link" in self.schema.named:
             self.models["Link"] = self.models[self.schema.named["link_from"].to].links.through
-        ContentType.objects.get_for_models(*self.models.values())
+        self.content_types.get_for_models(*self.models.values())
 
     def _define(self, name, parent, attributes, **meta):
         attributes |= {"__module__": __name__, "Meta": type("Meta", (), meta)}
@@ -83,7 +82,12 @@ class Site:
         return {
             **({} if table.parent else {"id": models.IntegerField(primary_key=True)}),
             f"{prefix}_at": models.DateTimeField(null=True, **default),
+            f"{prefix}_us": models.BigIntegerField(null=True),
+            f"{prefix}_ns": models.BigIntegerField(null=True),
+            f"{prefix}_seen": models.DateTimeField(null=True),
             f"{prefix}_kind": models.CharField(max_length=1, null=True),
+            f"{prefix}_note": models.CharField(max_length=30, null=True),
+            f"{prefix}_days": models.IntegerField(null=True),
         }
 
     def _relations(self, table):
@@ -172,30 +176,37 @@ class Site:
     def _stored(self, table, name, value):
         """The columns that hold one value."""
         if name.endswith("_at"):
-            return {name: moment(table.default_age if value == "default" else value)}
-        if name.endswith("_kind"):
-            return {name: value}
+            at = moment(table.default_age if value == "default" else value)
+            real = isinstance(value, int)
+            us = (at - MOMENTS["epoch"]) // timedelta(microseconds=1) if real else at and 0
+            return {name: at, f"{name[:-3]}_us": us, f"{name[:-3]}_ns": us and us * 1000}
+        if name not in self.schema.named:
+            return {name: moment(value) if name.endswith("_seen") else value}
         rule, key = self.schema.named[name].rule, value and value[1]
         if rule == "GENERIC":
-            kind = value and ContentType.objects.get_for_model(self.models[value[0]]).pk
+            kind = value and self.content_types.get_for_model(self.models[value[0]]).pk
             return {"content_type_id": kind, "object_id": key}
         return {} if table.link or rule == "INHERITS" else {f"{name}_id": key}
 
     def fill(self, rows):
         for alias in self.aliases:
             with connections[alias].constraint_checks_disabled(), transaction.atomic(alias):
-                for table in (each for each in self.schema.tables if each.alias == alias):
+                for table in (each for each in self.schema.tables if self._alias(each) == alias):
                     self.models[table.name]._base_manager.all()._raw_delete(alias)
                 for (name, key), values in rows.items():
-                    if self.schema.named[name].alias == alias:
+                    if self._alias(self.schema.named[name]) == alias:
                         self._insert(self.schema.named[name], key, values)
+
+    def _alias(self, table):
+        return self.home if table.alias == "default" else table.alias
 
     def _insert(self, table, key, values):
         columns = dict(zip(self._keys(table), key if table.link else [key], strict=True))
         columns |= {} if table.link else {f"{table.name.lower()}_at": None}
         for name, value in values.items():
             columns |= self._stored(table, name, value)
-        self.models[table.name](**columns).save_base(raw=True, force_insert=True)
+        row = self.models[table.name](**columns)
+        row.save_base(raw=True, force_insert=True, using=self._alias(table))
 
     def read(self, before):
         """What is left of the rows that were there before."""
@@ -203,7 +214,7 @@ class Site:
         for table in self.schema.tables:
             model = self.models[table.name]
             columns = [field.attname for field in model._meta.local_concrete_fields]
-            for found in model._base_manager.values(*columns):
+            for found in model._base_manager.using(self._alias(table)).values(*columns):
                 row = self._row(table, found)
                 rows[row] = {k: self._value(table, found, k, v) for k, v in before[row].items()}
         return rows
@@ -213,6 +224,8 @@ class Site:
         return table.name, key if table.link else key[0]
 
     def _value(self, table, found, name, before):
+        if name.endswith("_note"):
+            return found[name]
         for value in (before, None):
             if self._stored(table, name, value).items() <= found.items():
                 return value
@@ -225,13 +238,18 @@ class Site:
             self._archive = Path(stack.enter_context(TemporaryDirectory()))
             storage = "django.core.files.storage.FileSystemStorage"
             storages = {"cold": {"BACKEND": storage, "OPTIONS": {"location": self._archive}}}
+            stack.enter_context(time_machine.travel(NOW, tick=False))
             stack.enter_context(patch.dict(registry.declarations))
             for each in world.protects:
                 anchor = f"{each.model.lower()}_at"
                 register(self.models[each.model], anchor=anchor, protect=_condition(each.lookups))
             stack.enter_context(
-                override_settings(RETENTION=_retention(world.standing), STORAGES=storages)
+                override_settings(
+                    RETENTION=_retention(world.standing, self.schema.shards), STORAGES=storages
+                )
             )
+            # Each world is a new site, whatever the history says of the one before.
+            stack.enter_context(override_settings(RETENTION_OPTIONS={"confirm_changes": False}))
             stack.callback(Hold.objects.all().delete)
             yield tuple(hold for hold in world.holds if self._place(hold))
 
@@ -249,7 +267,10 @@ class Site:
         arguments |= world.arguments
         if "only" in arguments:
             arguments["only"] = [label(model) for model in arguments["only"]]
-        return prune(retention=_retention(world.per_call) or None, **arguments)
+        retention = _retention(world.per_call, self.schema.shards) or None
+        return [
+            each for each in prune(retention=retention, **arguments) if each.database == self.home
+        ]
 
     def archived(self):
         tables = {model._meta.label: name for name, model in self.models.items()}
@@ -263,21 +284,39 @@ def _condition(lookups):
     return ~models.Q(**lookups["not"]) if "not" in lookups else lookups
 
 
-def _retention(policies):
-    """Every option is stated, so that a per-call policy inherits none."""
-    tables = {
-        policy.model: {
-            "max_age": f"{policy.max_age}d",
-            "anchor": policy.anchor,
-            "filter": _condition(policy.filter) or None,
-            "keep_last": {"count": policy.keep_last, "per": policy.per}
-            if policy.keep_last
-            else None,
-            "cascade": [label(model) for model in policy.cascade],
-            "archive": "cold" if policy.archive else None,
-            "create_index": False,
-            **policy.options,
-        }
-        for policy in policies
-    }
+def _retention(policies, shards):
+    tables = {}
+    for policy in policies:
+        rule = _rule(policy) | ({"database": shards} if shards else {})
+        if policy.name:
+            tables.setdefault(policy.model, []).append({"name": policy.name, **rule})
+        else:
+            tables[policy.model] = rule
     return {APP: tables} if tables else {}
+
+
+def _rule(policy):
+    """Every option is stated, so that a per-call policy inherits none."""
+    rule = {"max_age": _max_age(policy.max_age)} if policy.max_age else {}
+    rule["filter"] = _condition(policy.filter) or None
+    if policy.max_age == "forever":
+        return rule
+    anchor = policy.anchor.replace("_at", f"_{policy.epoch}") if policy.epoch else policy.anchor
+    rule |= {"anchor": anchor, "epoch": policy.epoch, "counted_from": policy.counted_from}
+    rule |= {"create_index": False, **policy.options}
+    if policy.anonymize:
+        return rule | {"anonymize": policy.anonymize}
+    return rule | {
+        "keep_last": {"count": policy.keep_last, "per": policy.per} if policy.keep_last else None,
+        "cap": {"count": policy.cap, "per": policy.cap_per} if policy.cap else None,
+        "cascade": [label(model) for model in policy.cascade],
+        "orphans": policy.orphans,
+        "archive": "cold" if policy.archive else None,
+    }
+
+
+def _max_age(age):
+    if isinstance(age, DaysFrom):
+        default = {"default": _max_age(age.default)} if age.default else {}
+        return {"days_from": age.path, "at_least": _max_age(age.at_least), **default}
+    return f"{age}d" if isinstance(age, int) else age

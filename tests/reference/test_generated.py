@@ -6,11 +6,13 @@ from itertools import groupby
 import pytest
 
 from tests.reference.compare import Disagreement, compare
+from tests.reference.elaborate import elaborate
 from tests.reference.generate import WORLDS_IN_A_SCHEMA, Features, world_of
 from tests.reference.shrink import smallest
 from tests.reference.site import Site
 
-SHORT, FULL = 60, 1000
+SHORT = 20 if os.environ["TEST_DATABASE"].startswith("mongodb") else 30
+FULL = 600
 
 
 def seeds():
@@ -29,18 +31,19 @@ GROUPS = [list(group) for _, group in groupby(seeds(), lambda seed: seed // WORL
 @pytest.mark.django_db(transaction=True, databases=["default", "other"])
 @pytest.mark.parametrize("group", GROUPS, ids=lambda group: f"{group[0]}-{group[-1]}")
 def test_the_rows_that_survive_are_those_of_the_reference_model(group, server):
-    worlds = {seed: world_of(seed, Features.of(server)) for seed in group}
-    if failure := first_failure(worlds):
-        seed, found = failure
-        world, found = smallest(worlds[seed], found)
+    if failure := first_failure(group, Features.of(server)):
+        seed, world, found = failure
+        world, found = smallest(world, found)
         pytest.fail(f"{found}\nREFERENCE_SEEDS={seed}, made smaller:\n{world}", pytrace=False)
 
 
-def first_failure(worlds):
-    with Site(worlds[min(worlds)].schema) as site:
-        for seed, world in worlds.items():
-            try:
-                compare(site, world)
-            except Disagreement as found:
-                return seed, found
+def first_failure(group, features):
+    with Site(world_of(group[0], features).schema) as site:
+        for seed in group:
+            plain = world_of(seed, features)
+            for world in (plain, elaborate(plain, seed, features)):
+                try:
+                    compare(site, world)
+                except Disagreement as found:
+                    return seed, world, found
     return None

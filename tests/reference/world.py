@@ -27,7 +27,9 @@ class Brief:
 
 @_data
 class Table(Brief):
-    """Table `A` has an anchor, `a_at`, whose values are ages in days, and a text, `a_kind`."""
+    """Table `A` has the times `a_at` and `a_seen`, whose values are ages in days, the texts
+    `a_kind` and `a_note`, and the number `a_days`.
+    """
 
     name: str
     parent: str | None = None
@@ -59,16 +61,40 @@ class OtherName(Brief):
 
 
 @_data
+class DaysFrom(Brief):
+    path: str
+    at_least: int
+    default: int | None = None
+
+
+@_data
 class Policy(Brief):
+    """One rule. Those of one model are its list."""
+
     model: str
-    max_age: int
-    anchor: str
+    max_age: int | str | DaysFrom | None
+    anchor: str | tuple
     filter: dict = field(default_factory=dict)
+    name: str | None = None
+    counted_from: str | None = None
+    epoch: str | None = None  # the anchor is then a number with the same moment
     keep_last: int = 0
     per: tuple = ()
+    cap: int = 0
+    cap_per: tuple = ()
     cascade: tuple = ()
+    orphans: tuple = ()
+    anonymize: dict = field(default_factory=dict)
     archive: bool = False
     options: dict = field(default_factory=dict)  # those that must not change what survives
+
+    @property
+    def address(self):
+        return f"{self.model}.{self.name}" if self.name else self.model
+
+    @property
+    def deletes(self):
+        return not self.anonymize and self.max_age != "forever"
 
 
 @_data
@@ -84,6 +110,7 @@ class Schema(Brief):
     tables: tuple
     references: tuple = ()
     other_names: tuple = ()
+    shards: tuple = ()  # aliases that every policy names; the rows are on the last
 
     @cached_property
     def named(self):
@@ -116,23 +143,33 @@ class World:
     protects: tuple = ()
     holds: tuple = ()
     per_call: tuple = ()
-    arguments: dict = field(default_factory=dict)  # of `prune()`; `only` lists models
+    arguments: dict = field(default_factory=dict)  # of `prune()`; `only` lists models or addresses
 
     @property
     def running(self):
         policies = self.per_call or self.standing
-        return [each for each in policies if each.model in self.arguments.get("only", [each.model])]
+        only = self.arguments.get("only")
+        return [each for each in policies if not only or {each.model, each.address} & {*only}]
 
     def beside(self, policy):
-        """All other policies, but not the standing one that a per-call policy replaces."""
-        replaced = [each for each in self.standing if each.model == policy.model] or [
-            each
-            for each in self.standing
-            if self.schema.table_of(each.model) == self.schema.table_of(policy.model)
-            and not each.filter
-        ]
-        others = [each for each in self.standing if each not in replaced]
-        return others + [each for each in self.per_call if each is not policy]
+        """The other rules that say when rows go, but for the one that a per-call rule replaces."""
+        others = [*self.standing, *self.per_call]
+        if any(each is policy for each in self.per_call):
+            table = self.schema.table_of(policy.model)
+            whole = [s for s in self.standing if self.schema.table_of(s.model) == table]
+            same = [each for each in whole if each.model == policy.model]
+            replaced = same or [each for each in whole if not each.filter]
+            others = [each for each in others if not any(each is one for one in replaced)]
+        return [each for each in others if each is not policy and not each.anonymize]
+
+    def before(self, policy):
+        """The rules of its list that take rows before it."""
+        for rules in (self.standing, self.per_call):
+            for position, each in enumerate(rules):
+                if each is policy and not policy.anonymize:
+                    earlier = rules[:position]
+                    return [r for r in earlier if r.model == policy.model and not r.anonymize]
+        return []
 
     def __repr__(self):
         """Python source, which can be pasted into test_examples.py."""
