@@ -1,13 +1,17 @@
-"""`kill -9` at random moments: 200 in the whole campaign on PostgreSQL, and 175 on the others."""
+"""`kill -9` at random moments: 25 for each kind of work in the whole campaign."""
 
 import pytest
 
+from tests.faults import rule_workloads as r
 from tests.faults import workloads as w
 from tests.faults.campaign import FULL, times
 
-KINDS = [w.SharedRows, w.ArchivedUnits, w.Files, w.IndexBuild]
+ON_SQL = pytest.mark.databases(exclude=["mongodb"])
+KINDS = [w.SharedRows, w.ArchivedUnits, w.Files, w.IndexBuild, r.Anonymized]
+KINDS += [pytest.param(r.Orphans, marks=ON_SQL)]
 if FULL:
-    KINDS += [w.Rows, w.Units, w.ArchivedRows]
+    KINDS += [w.Rows, w.Units, w.ArchivedRows, r.Listed, r.Capped]
+    KINDS += [pytest.param(kind, marks=ON_SQL) for kind in (r.OwnAges, r.NewestChild)]
 
 
 @pytest.mark.parametrize(

@@ -37,10 +37,14 @@ class Rows:
         self._numbers = count()
 
     @property
+    def policy(self):
+        cascade = {"cascade": [model._meta.label for model in self.children]}
+        return {"max_age": "30d", "anchor": "at", **(self.children and cascade), **self.options}
+
+    @property
     def arguments(self):
-        cascade = [model._meta.label for model in self.children]
-        policy = {"max_age": "30d", "anchor": "at", "cascade": cascade, **self.options}
-        return {"retention": {"tables": {self.model.__name__: policy}}, "workers": self.workers}
+        retention = {"tables": {self.model.__name__: self.policy}}
+        return {"retention": retention, "workers": self.workers}
 
     def set_up(self):
         self.staying.update(self.add([None, ago(29)]))
@@ -76,19 +80,26 @@ class Rows:
             self.staying.update(self.add([timezone.now()]))
         elif (n := random.choice(self.old)) not in self.unsure:
             self.unsure.add(n)
-            if self.model.objects.filter(n=n).update(at=timezone.now()):
+            if self.keep(n):
                 self.staying.add(n)
             self.unsure.remove(n)
 
+    def keep(self, n):
+        """Makes an old row one that must stay. False if it has already gone."""
+        return self.model.objects.filter(n=n).update(at=timezone.now())
+
+    def present(self):
+        return set(numbers(self.model))
+
     def expired(self):
-        return set(numbers(self.model)) - self.staying - self.unsure
+        return self.present() - self.staying - self.unsure
 
     def check(self):
         with self.lock:
             # A killed call's last commit can land between these reads.
-            before = set(numbers(self.model))
+            before = self.present()
             found = {model: numbers(model) for model in self.children}
-            after = set(numbers(self.model))
+            after = self.present()
             assert not self.staying - after, "Rows that should stay are gone."
             for model, rows in found.items():
                 assert not set(rows) - before - self.unsure, "Children outlived their parents."

@@ -48,3 +48,22 @@ class Slice(Dated):
     class Meta:
         managed = False
         db_table = "slice"
+
+
+class Customer(Numbered):
+    days = models.IntegerField(null=True)
+
+
+class Visit(Dated):
+    kind = models.CharField(max_length=10, default="debug")
+    email = models.CharField(max_length=40, default="someone@example.com")
+    ip = models.CharField(max_length=40, null=True, default="192.0.2.1")
+    customer = models.ForeignKey(Customer, models.PROTECT, null=True)
+
+
+class Basket(Dated):
+    pass
+
+
+class Line(Dated):
+    basket = models.ForeignKey(Basket, models.CASCADE, related_name="lines")
