@@ -11,7 +11,8 @@ from tests.reference.generate import WORLDS_IN_A_SCHEMA, Features, world_of
 from tests.reference.shrink import smallest
 from tests.reference.site import Site
 
-SHORT = 20 if os.environ["TEST_DATABASE"].startswith("mongodb") else 30
+# The last ten are on shards.
+SHORT = range(30 if os.environ["TEST_DATABASE"].startswith("mongodb") else 20, 50)
 FULL = 600
 
 
@@ -22,7 +23,7 @@ def seeds():
     if os.environ.get("FAULTS") == "full":
         first = int(os.environ.get("FAULTS_SEED") or 1) * FULL
         return range(first, first + FULL)
-    return range(SHORT)
+    return SHORT
 
 
 GROUPS = [list(group) for _, group in groupby(seeds(), lambda seed: seed // WORLDS_IN_A_SCHEMA)]
