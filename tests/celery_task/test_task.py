@@ -8,6 +8,7 @@ import sys
 import pytest
 import time_machine
 from django.core.exceptions import ImproperlyConfigured
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from django_retention import PruneError
@@ -127,7 +128,7 @@ def test_stop_ends_a_drain_whose_next_task_is_waiting(queued):
 
 def test_a_failed_table_fails_the_task_and_the_others_drain_on(queued):
     fill(Event, old=5)
-    Hold.objects.bulk_create([Hold(model="testapp.Indexed", match={"gone": 1})])
+    QuerySet(Hold).bulk_create([Hold(model="testapp.Indexed", match={"gone": 1})])
     with pytest.raises(PruneError, match=r"testapp\.Indexed"):
         call(drain=True, max_rows=1)
     assert len(queued()) == 1

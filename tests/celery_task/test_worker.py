@@ -5,6 +5,7 @@ import os
 import signal
 
 import pytest
+from django.db.models import QuerySet
 
 from django_retention import PruneError
 from django_retention.models import Hold, Outcome, PruneRun, TableRun
@@ -64,7 +65,7 @@ def test_fan_out_shares_the_tables_between_processes(worker):
 
 
 def test_a_failed_table_fails_the_task(worker):
-    Hold.objects.bulk_create([Hold(model="testapp.Event", match={"gone": 1})])
+    QuerySet(Hold).bulk_create([Hold(model="testapp.Event", match={"gone": 1})])
     fill(Indexed, old=1)
     worker()
     with pytest.raises(PruneError, match="legal hold"):

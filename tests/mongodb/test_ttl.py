@@ -5,7 +5,7 @@ from django.core import checks, mail
 from django.core.exceptions import ImproperlyConfigured, ValidationError
 from django.core.management import CommandError, call_command
 from django.db import connections
-from django.db.models import Q, signals
+from django.db.models import Q, QuerySet, signals
 
 from django_retention import PruneError, prune, register
 from django_retention.config.errors import ConfigErrors
@@ -279,7 +279,7 @@ def test_a_hold_is_refused_and_one_that_slips_in_removes_it():
     hold = Hold(model="testapp.Event", reason="a case")
     with pytest.raises(ValidationError, match="TTL"):
         hold.save()
-    Hold.objects.bulk_create([hold])
+    QuerySet(Hold).bulk_create([hold])
     with pytest.raises(PruneError, match="cannot be held"):
         prune()
     assert ttl_ages(m.Event) == []
