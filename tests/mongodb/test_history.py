@@ -4,6 +4,7 @@ import pytest
 from django.apps import apps
 from django.core import checks
 from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
 
 from django_retention import PruneError, prune
 from django_retention.history import controls
@@ -64,7 +65,7 @@ def test_a_hold_that_reads_another_collection_stops_the_table():
     hold = Hold(model="testapp.Job", match={"owner__active": True}, reason="a case")
     with pytest.raises(ValidationError, match="cannot check this condition"):
         hold.save()
-    Hold.objects.bulk_create([hold])
+    QuerySet(Hold).bulk_create([hold])
     with pytest.raises(PruneError, match="cannot check this condition"):
         prune(retention=job_policy())
     assert left(m.Job) == [0]
