@@ -11,7 +11,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks import startup
+from benchmarks import startup, tenants
 from benchmarks.copies import COPY, FILLED, fresh_copy
 from benchmarks.scenarios import HEADLINE, SCENARIOS, SHAPES
 from tests.mastra.mastra import node
@@ -110,7 +110,10 @@ def report(title, results):
 def main():
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     parser.add_argument(
-        "names", nargs="*", choices=[*SCENARIOS, "shapes", "startup"], help="Default: the headline."
+        "names",
+        nargs="*",
+        choices=[*SCENARIOS, "shapes", "startup", "rules", "tenants"],
+        help="Default: the headline.",
     )
     parser.add_argument("--database", action="append", help="Only on this kind of database.")
     parser.add_argument("--contender", action="append", help="Only this contender.")
@@ -121,6 +124,15 @@ def main():
     for name in SHAPES if "shapes" in options.names else options.names or HEADLINE:
         if name == "startup":
             startup.report()
+            continue
+        if name == "tenants":
+            tenants.report(int(tenants.SCHEMAS * options.scale))
+            continue
+        if name == "rules":  # it sets Django up, which a process can do only once
+            flags = [f"--scale={options.scale}", f"--rounds={options.rounds}"]
+            for kind in options.database or ["postgresql"]:
+                command = [sys.executable, "-m", "benchmarks.rules", f"--database={kind}", *flags]
+                subprocess.run(command, check=True)
             continue
         scenario = SCENARIOS[name]
         contenders = [c for c in ("idle", *scenario.contenders) if c in (options.contender or [c])]

@@ -1,7 +1,4 @@
-"""What rules cost: a rule among five, ages for each customer, anonymising, and idle calls.
-
-python -m benchmarks.rules [--database postgresql] [--scale 0.1] [--rounds 3]
-"""
+"""What rules cost: a rule among five, ages for each customer, anonymising, and idle calls."""
 
 import argparse
 import statistics
@@ -167,6 +164,7 @@ def main():
             DATABASES={"default": server.database("rules")},
             INSTALLED_APPS=["django_retention", "benchmarks.tables"],
             TIME_ZONE="UTC",
+            RETENTION_OPTIONS={"confirm_changes": False},
         )
         django.setup()
         bench = Bench(options.scale, options.rounds)

@@ -20,9 +20,11 @@ LONG_SUITES = {
     "archive",
     "celery_task",
     "core",
+    "faults",
     "history",
     "mastra",
     "mongodb",
+    "reference",
     "selftest",
 }
 # Tests spend about a third of their time waiting for locks, leases and servers.
