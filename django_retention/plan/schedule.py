@@ -152,8 +152,16 @@ class Schedule:
         """A row that another rule keeps must not slip from it, as when a key is set to NULL."""
         if not (changed := plan.changed_fields):
             return
+        reached = {*plan.graph.tables, *plan.graph.changed_tables}
         for other in self._deleting:
-            if _binds(plan.policy, other) and is_available(other.declaration, catalogue):
+            is_here = table_of(other.model) in reached or routing.may_live_on(
+                other.model, plan.alias
+            )
+            if (
+                is_here
+                and _binds(plan.policy, other)
+                and is_available(other.declaration, catalogue)
+            ):
                 expiry = self._expiry(other, plan.alias, plan.now)
                 for guard in _guards_of(other, expiry):
                     yield from kept_unchanged(guard, changed, plan, catalogue.connection)

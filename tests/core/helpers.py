@@ -3,10 +3,11 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from django.db import connection, connections
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from django_retention import prune, signals
+from django_retention.models import Hold
 
 
 def ago(days, **more):
@@ -118,3 +119,9 @@ class OtherClient:
     def close(self):
         self.run(connections.close_all)
         self._thread.shutdown()
+
+
+def store_unchecked(holds):
+    """As holds that were valid once, or that an earlier release let in."""
+    QuerySet(Hold).bulk_create(holds)
+    Hold.objects.update(reason=F("reason"))  # tells the runners

@@ -368,6 +368,7 @@ def test_the_types_name_every_option():
         *ARGUMENT_READERS,
         "enabled",
         "grace",
+        "confirm_changes",
     }
 
 

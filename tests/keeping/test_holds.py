@@ -7,7 +7,7 @@ from django.db import connection, models
 from django_retention import PruneError, prune
 from django_retention.holds import guards
 from django_retention.models import Hold
-from tests.core.helpers import ago, fill, labels, left, policy, prune_root, sql
+from tests.core.helpers import ago, fill, labels, left, policy, prune_root, sql, store_unchecked
 from tests.keeping.helpers import JOBS, ORDERS, hold, sql_only, together
 from tests.testapp import models as m
 
@@ -126,7 +126,7 @@ def test_a_hold_on_a_view_is_refused_and_an_older_one_stops_pruning(model_for):
     try:
         with pytest.raises(ValidationError, match="model of the table behind it"):
             hold(view, n=0)
-        Hold.objects.bulk_create([Hold(model="testapp.Recent", match={"n": 0}, table="recent")])
+        store_unchecked([Hold(model="testapp.Recent", match={"n": 0}, table="recent")])
         with pytest.raises(PruneError, match="Recent is a view"):
             prune(retention=policy(m.Event))
     finally:

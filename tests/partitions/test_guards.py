@@ -11,7 +11,7 @@ from django.db import connection
 from django_retention import PruneError, prune
 from django_retention.history.changes import HOLDS_FRESH_SECONDS
 from django_retention.models import Hold
-from tests.core.helpers import after_each_batch, before_statement, once
+from tests.core.helpers import after_each_batch, before_statement, once, store_unchecked
 from tests.partitions.helpers import (
     COLUMNS,
     daily,
@@ -67,9 +67,7 @@ def test_a_hold_that_cannot_be_applied_puts_the_counted_partition_back(other):
     daily({40: 3})
     broken = [Hold(model="partitions.Reading", match={"gone": 1})]
     with (
-        before_statement(
-            "count(*) FILTER", lambda: other.run(lambda: Hold.objects.bulk_create(broken))
-        ),
+        before_statement("count(*) FILTER", lambda: other.run(lambda: store_unchecked(broken))),
         pytest.raises(PruneError, match="legal hold"),
     ):
         run()
