@@ -164,8 +164,10 @@ class PostgreSQL(SqlBackend):
         return Sql(f"{names[1]} = ANY(%s)", arrays[1:]) & among if "ctid" in columns else among
 
     def recheck(self, table: Table, condition: Sql) -> Sql:
-        # Left as it is, the age rules out the young partitions.
-        return condition if self.shape(table).has_children else super().recheck(table, condition)
+        if self.shape(table).has_children:
+            return condition  # left as it is, the age rules out the young partitions
+        # To estimate the age's lower bound, the planner would read the index's dead entries.
+        return Sql(f"CASE WHEN {condition.text} THEN true END", condition.params)
 
     def query(self, statement: Sql, *, in_index_order: bool = False) -> list[Row]:
         # Statements that are sent together share a transaction, and cost one round trip.

@@ -29,6 +29,7 @@ class PostgreSQLCascadeCheck(CascadeCheck):
     dialect: "PostgreSQL"
     proven: list[int] | None
     _has_failed = False
+    _written: tuple[tuple[int, ...], str] | None = None
 
     def version(self) -> list[int]:
         acting = self._acting
@@ -40,17 +41,29 @@ class PostgreSQLCascadeCheck(CascadeCheck):
             super().before_batch()
 
     def before_commit(self) -> None:
-        acting, known = self._acting, self.proven or []
-        proof = f"SELECT ('{ADDED}' || oid)::int {acting.text} AND oid <> ALL(%s::oid[])"
+        connection = self.dialect.connection
         # Django's own commit then finds nothing to send. In a TestCase there is none.
-        commit = "; COMMIT" * (atomic_depth(self.dialect.connection) <= 1)
+        statement = self._proof(tuple(self.proven or ()))
         try:
-            self.dialect.execute(Sql(proof + commit, [*acting.params, known]))
+            if connection.in_atomic_block:
+                self.dialect.execute(Sql(statement.replace("%", "%%") + "; COMMIT" * (atomic_depth(connection) <= 1)))
+            else:
+                # On the fast path nothing else has run since the delete, which set the target.
+                with connection.wrap_database_errors:
+                    connection.connection.execute(f"{statement}; COMMIT", prepare=False)
         except DataError as error:
             if ADDED not in str(error):
                 raise
             self.proven, self._has_failed = None, True
             raise Busy(str(error)) from error
+
+    def _proof(self, known: tuple[int, ...]) -> str:
+        if self._written is None or self._written[0] != known:
+            acting = self._acting
+            proof = f"SELECT ('{ADDED}' || oid)::int {acting.text} AND oid <> ALL(%s::oid[])"
+            ops = self.dialect.connection.ops
+            self._written = known, ops.compose_sql(proof, [*acting.params, list(known)])
+        return self._written[1]
 
     @cached_property
     def _acting(self) -> Sql:

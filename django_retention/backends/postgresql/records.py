@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from django.db import IntegrityError
 from django.utils.translation import gettext as _
+from psycopg import capabilities
 from psycopg.adapt import PyFormat, Transformer
 
 from django_retention.backends.postgresql.catalogue import FAMILY, quoted, regclass
@@ -28,6 +29,7 @@ EXACT_AS_JSON = {
 FLOATS = {"real", "double precision"}
 CHECK_VIOLATION = "23514"  # without a constraint, a row that fits no partition
 EXACT_OUTPUT = "SET LOCAL extra_float_digits = 3; SET LOCAL IntervalStyle = postgres"
+STREAMED = 25 if capabilities.has_stream_chunked() else 1  # rows at a time, of any width
 
 COLUMNS = """
 SELECT attname::text, format_type(atttypid, -1), attgenerated <> '',
@@ -129,7 +131,7 @@ class PostgreSQLRecords(SqlRecords):
                 self.dialect.cursor() as cursor,
                 self.connection.wrap_database_errors,
             ):
-                yield from cursor.stream(statement.text, statement.params)
+                yield from cursor.stream(statement.text, statement.params, size=STREAMED)
 
     @contextmanager
     def transaction(self, *, cyclic: bool, silenced: Collection[Table]) -> Iterator[None]:

@@ -45,6 +45,12 @@ class PostgreSQLStore(SqlStore):
         # the cache that costs a third of what it would cost the last pass.
         self._in_order(self._expired, ["1"], self._within(span), "LIMIT 1")
 
+    def _within(self, span: Span) -> Sql:
+        if span.upper is None or self.plan.expiry.filter or self.plan.expiry.also:
+            return super()._within(span)  # an index may serve more than the span's ends
+        ends = self._anchored(">=", span.lower) & self._anchored("<", span.upper)
+        return ends & self.dialect.recheck(self.root, self._where)
+
     def is_scattered(self) -> bool:
         (column,) = anchor_index(self.plan)[1]
         rows = self.dialect.query(Sql(SCATTERED, [column, *regclass(self.dialect, self.root)]))
