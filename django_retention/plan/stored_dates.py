@@ -14,6 +14,7 @@ from django.utils import timezone
 Sql = tuple[str, tuple[Any, ...]]
 
 LARGEST_OFFSET = timedelta(hours=14)
+CLEAR = timedelta(days=3)
 # Django's two forms. Where a fraction has digits at these places, no offset follows it.
 DJANGOS_FORMS = "????-??-?? ??:??:??.?[0-9]?[0-9]?[0-9]", "????-??-?? ??:??:[0-9][0-9]"
 BEGINS_WITH_DATE = "{0} GLOB '????-??-??*'"
@@ -117,7 +118,18 @@ class IsOldText(IsDate):
             highest = latest.replace(tzinfo=None).isoformat()
         test, params = self.compare_text(column, connection, bounded=True)
         within = f"{column} >= %s AND {column} < %s"
-        return f"({within} AND coalesce({test}, 0))", (str(dates.lowest), highest, *params)
+        # Days from the cutoff and from every placeholder, no offset can matter.
+        below = [each for each in dates.placeholders if _day(each) <= _day(dates.bound) + CLEAR]
+        clear = [_day(max([dates.lowest, *below])) + CLEAR, _day(dates.bound) - CLEAR]
+        plainly = f"{within} AND {BEGINS_WITH_DATE.format(column)} AND julianday({column}) > 0"
+        return (
+            f"({within} AND CASE WHEN {plainly} THEN 1 ELSE coalesce({test}, 0) END)",
+            (str(dates.lowest), highest, *map(str, clear), *params),
+        )
+
+
+def _day(value: date) -> date:
+    return value.date() if isinstance(value, datetime) else value
 
 
 class IsOldInSessionZone(DateLookup):

@@ -107,16 +107,16 @@ def test_a_declared_one_that_is_made_anew_is_no_obstacle(migrate, other):
 
 
 @pytest.mark.databases("postgresql")
-def test_the_proof_travels_with_the_commit():
+def test_the_proof_travels_with_the_commit(monkeypatch):
     fill(m.Event, 3)
-    statements = []
+    statements, execute = [], connection.connection.execute
 
-    def note(execute, statement, *args):
-        result = execute(statement, *args)
+    def note(statement, **options):
+        result = execute(statement, **options)
         if "RI_FKey" in statement:
             statements.append(connection.connection.info.transaction_status.name)
         return result
 
-    with connection.execute_wrapper(note):
-        prune_root(policy(m.Event, batch_size=1))
+    monkeypatch.setattr(connection.connection, "execute", note)
+    prune_root(policy(m.Event, batch_size=1))
     assert statements == ["IDLE"] * 3

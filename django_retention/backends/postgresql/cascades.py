@@ -46,7 +46,9 @@ class PostgreSQLCascadeCheck(CascadeCheck):
         statement = self._proof(tuple(self.proven or ()))
         try:
             if connection.in_atomic_block:
-                self.dialect.execute(Sql(statement.replace("%", "%%") + "; COMMIT" * (atomic_depth(connection) <= 1)))
+                self.dialect.execute(
+                    Sql(statement.replace("%", "%%") + "; COMMIT" * (atomic_depth(connection) <= 1))
+                )
             else:
                 # On the fast path nothing else has run since the delete, which set the target.
                 with connection.wrap_database_errors:

@@ -1,6 +1,7 @@
 """What follows from SQLite keeping dates as text, in a column that can hold anything."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from django.db.models import DateTimeField
 
@@ -26,6 +27,14 @@ class SQLiteStore(SqlStore):
             return NewestByInstant(self, guard)
         return super().ranking(guard)
 
+    def anchors_every(self, lower: Any, size: int, count: int) -> list[Any | None]:
+        """Counts the index's entries without parsing each. The delete tests them."""
+        if self._is_sparse or self.plan.policy.epoch or not self.self_contained:
+            return super().anchors_every(lower, size, count)
+        outputs, onwards = [self.dialect.verbatim(self._anchor)], self._anchored(">=", lower)
+        found = self._in_order(self._expired, outputs, onwards, f"LIMIT 1 OFFSET {size}")
+        return [self.anchor_at(found[0][0], 0) if found else None]
+
     def has_undated(self) -> bool:
         return super().has_undated() or self._ends_with_undated()
 
@@ -48,9 +57,11 @@ class SQLiteStore(SqlStore):
         if not self.plan.policy.has_own_anchor:
             return False
         table, (column,) = anchor_index(self.plan)
-        last = f"SELECT max({self.dialect.column(table, column)}) AS anchor"
+        source = (
+            f"{self.dialect.column(table, column)} AS anchor FROM {self.dialect.quote(table.name)}"
+        )
         statement = (
-            f"SELECT 1 FROM ({last} FROM {self.dialect.quote(table.name)}) "
+            f"SELECT 1 FROM (SELECT {source} ORDER BY 1 DESC LIMIT 1) "
             f"WHERE anchor >= '' AND NOT {BEGINS_WITH_DATE.format('anchor')}"
         )
         return not self.plan.policy.epoch and bool(self.dialect.query(Sql(statement)))
