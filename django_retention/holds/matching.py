@@ -116,9 +116,11 @@ def _of_a_time(term: Term, value: Any) -> Q:
         )
 
     if term.test == "range":
-        ends = bound("gte", value[0]), bound("lte", value[1])
-        _check_order(term, *(end.children[0][1] for end in ends))  # type: ignore[index]
-        return Q(*ends)
+        first, last = (_moment(term, each) for each in value)
+        _check_order(
+            term, first, datetime.combine(last, time.max, last.tzinfo) if day_of(value[1]) else last
+        )
+        return bound("gte", value[0]) & bound("lte", value[1])
     if term.test not in {"exact", "in"}:
         return bound(term.test, value)
     listed = value if term.test == "in" else [value]

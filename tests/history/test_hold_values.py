@@ -50,7 +50,7 @@ def test_a_date_is_its_whole_day_even_when_the_clocks_change(settings, match, ke
     "match",
     [
         {"at__range": ["2026-01-03"]},
-        {"at__range": ["2026-01-03", "2026-01-01"]},
+        {"at__range": ["2026-01-03", "2026-01-02"]},
         {"n__range": [1, 2, 3]},
         {"at": "2026-02-30"},
         {"at": 5},
