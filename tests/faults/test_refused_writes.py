@@ -56,6 +56,8 @@ def test_a_read_only_database(campaign):
 @pytest.mark.databases("postgresql", "mysql", exclude=["pgbouncer"])
 def test_a_role_that_may_delete_only_part_of_a_unit(campaign):
     sql("CREATE USER limited")
+    if connection.vendor == "mysql":  # or it could not see every constraint
+        sql(f"GRANT SELECT ON {connection.settings_dict['NAME']}.* TO limited")
     for table in connection.introspection.table_names():
         rights = "SELECT, INSERT, UPDATE" + ", DELETE" * (table != Note._meta.db_table)
         sql(f"GRANT {rights} ON {table} TO limited")
