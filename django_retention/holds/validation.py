@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
 from typing import Any, cast
 from uuid import UUID
 
-from django.core.exceptions import ValidationError
-from django.db import connections, router
+from django.core.exceptions import EmptyResultSet, ValidationError
+from django.db import Error, connections, router
 from django.db.models import Model, QuerySet
 from django.utils.translation import gettext as _
 
@@ -117,12 +118,17 @@ def _check_it_runs(model: type[Model], match: Mapping[str, Any]) -> None:
         # A table that is slow, down or not yet made must not cost the hold.
         if readable and not inspector.gave_up(error):
             raise cannot_run(error) from error
-        return
-    if connections[alias].features.has_zoneinfo_database or connections[alias].vendor != "mysql":
-        return
-    if "CONVERT_TZ(" in held.query.get_compiler(alias).as_sql()[0]:
+    if _lacks_time_zones(held):
         message = _("The database has no time zone tables, so a part of a time would match no row.")
         raise ConfigError(Code.FILTER, message, _("Give a day, or a range of days."))
+
+
+def _lacks_time_zones(held: QuerySet[Any]) -> bool:
+    connection = connections[held.db]
+    with suppress(Error, EmptyResultSet):
+        if connection.vendor == "mysql" and not connection.features.has_zoneinfo_database:
+            return "CONVERT_TZ(" in held.query.get_compiler(held.db).as_sql()[0]
+    return False
 
 
 def _check_can_be_honoured(model: type[Model]) -> None:

@@ -77,7 +77,10 @@ def test_one_that_was_stored_before_is_named_by_the_run():
 
 
 @pytest.mark.databases("mysql")
-def test_a_part_of_a_time_needs_the_servers_time_zones(settings):
+@pytest.mark.parametrize("seconds", [30, 0.001], ids=["tried", "too slow to try"])
+def test_a_part_of_a_time_needs_the_servers_time_zones(settings, monkeypatch, seconds):
+    monkeypatch.setattr("django_retention.holds.validation.SECONDS_TO_TRY", seconds)
+    fill(Event, old=20_000)
     settings.TIME_ZONE = ZONE.key
     assert not connection.features.has_zoneinfo_database
     with pytest.raises(ValidationError, match="time zone tables"):
