@@ -20,3 +20,6 @@ class Reason(TextChoices):
     DISABLED = "disabled", _("retention is disabled")
     NO_INDEX = "no_index", _("the index could not be built")
     ERROR = "error", _("failed")
+
+
+BOUNDS = {Reason.MAX_ROWS, Reason.MAX_BATCHES, Reason.MAX_DURATION}

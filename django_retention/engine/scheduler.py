@@ -23,10 +23,9 @@ from django_retention.engine.planning import in_order, planned
 from django_retention.engine.run import Run
 from django_retention.engine.table import TableRunner
 from django_retention.engine.workers import Workers
-from django_retention.reasons import Reason
+from django_retention.reasons import BOUNDS, Reason
 
 SHORTEST_ROUND_SECONDS = 0.01
-BOUNDS = {Reason.MAX_ROWS, Reason.MAX_BATCHES, Reason.MAX_DURATION}
 # Planning a tenant takes time, so a call with many of them serves fewer, each for at least this.
 SHORTEST_PART_SECONDS = 1.0
 FEWEST_PARTS = 10

@@ -13,12 +13,10 @@ from django_retention.config.policies import Policy
 from django_retention.config.targets import is_sharded
 from django_retention.history.db import seconds_of
 from django_retention.models import Hold, Outcome, Pause, TableRun
-from django_retention.reasons import Reason
+from django_retention.reasons import BOUNDS
 from django_retention.status import words
 from django_retention.status.activity import LIVE
 from django_retention.status.measuring import Measurement
-
-BOUNDS = {Reason.MAX_ROWS, Reason.MAX_BATCHES, Reason.MAX_DURATION}
 
 
 class State(TextChoices):
